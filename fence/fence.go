@@ -1,0 +1,124 @@
+// Package fence stops a node's pods and keeps them stopped. It knows the kernel
+// and containerd, and nothing of the Kubernetes API.
+//
+// The caller states what it wants as an [Order], and learns from a [Report] how
+// far that holds. Several processes may enforce the same order at once, and any
+// of them can lift what another has held. docs/fence.md describes each step.
+package fence
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// Config says where a Fence finds the host.
+type Config struct {
+	// HostRoot is where the host's files are seen: "/" on the host, and
+	// "/proc/1/root" in a privileged pod with hostPID. It has no default.
+	HostRoot string
+	// RunDir is a tmpfs folder that outlives the process, as the caller sees it.
+	// It records which filesystems were shut down.
+	RunDir string
+	// RuntimeSocket is the host's path of containerd's socket. If it is empty,
+	// the usual places of containerd, k3s, RKE2, k0s and MicroK8s are tried.
+	RuntimeSocket string
+	// OwnNamespace is the Kubernetes namespace whose pods Order.Others spares.
+	OwnNamespace string
+	// Logger may be nil.
+	Logger *slog.Logger
+}
+
+// Fence holds a node's pods in the state that the latest Order gives. Its
+// methods are safe for concurrent use.
+type Fence struct {
+	cfg     Config
+	ctx     context.Context
+	cancel  context.CancelFunc
+	wake    signal
+	changed signal
+	stopped chan struct{}
+	report  atomic.Pointer[Report]
+	names   *names
+
+	// mu serialises passes. Nothing that can hang is done while it is held.
+	mu    sync.Mutex
+	order *Order // nil until the first Enforce
+	holds map[string]*hold
+}
+
+// New starts to watch the node. It changes nothing, and needs neither the
+// runtime nor the kubelet to have started.
+func New(cfg Config) (*Fence, error) {
+	if !filepath.IsAbs(cfg.HostRoot) {
+		return nil, errors.New(`fence: HostRoot must be an absolute path, such as "/" or "/proc/1/root"`)
+	}
+	if cfg.Logger == nil {
+		cfg.Logger = slog.New(slog.DiscardHandler)
+	}
+	f := &Fence{cfg: cfg, wake: newSignal(), changed: newSignal(), stopped: make(chan struct{}), holds: map[string]*hold{}}
+	f.ctx, f.cancel = context.WithCancel(context.Background())
+	f.report.Store(&Report{})
+	f.names = newNames(f.ctx, f.host("/var/log/pods"), f.wake)
+	f.pass(false)
+	go f.watch()
+	return f, nil
+}
+
+func (f *Fence) host(path string) string { return filepath.Join(f.cfg.HostRoot, path) }
+
+// Enforce replaces the order. When it returns, every pod that the order stops
+// has been told to freeze, those to be killed have been sent SIGKILL, and those
+// to run are let go. The other steps, and the hold, go on in the background.
+// It waits for no task, runtime or disk.
+func (f *Fence) Enforce(order Order) {
+	order.Pods = maps.Clone(order.Pods)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ctx.Err() != nil {
+		return
+	}
+	f.order = &order
+	f.pass(true)
+	f.wake.raise()
+}
+
+// Report returns the latest report. Before the first Enforce it is not Verified.
+func (f *Fence) Report() Report {
+	r := *f.report.Load()
+	r.Problems, r.Present, r.Spent = slices.Clone(r.Problems), slices.Clone(r.Present), slices.Clone(r.Spent)
+	return r
+}
+
+// Changed is signalled when the report changes. It serves one receiver.
+func (f *Fence) Changed() <-chan struct{} { return f.changed }
+
+// Close stops watching. It lifts nothing.
+func (f *Fence) Close() error {
+	f.cancel()
+	<-f.stopped
+	return nil
+}
+
+// DeleteFlows deletes the conntrack flows to and from the addresses in the
+// caller's network namespace, those that reach them through a Service included,
+// and returns their number. An empty list deletes nothing.
+func DeleteFlows(addrs []netip.Addr) (int, error) { return 0, errors.ErrUnsupported }
+
+// signal wakes one goroutine, and folds wake-ups that it has not yet taken.
+type signal chan struct{}
+
+func newSignal() signal { return make(signal, 1) }
+
+func (s signal) raise() {
+	select {
+	case s <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,114 @@
+package fence
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/picket-dev/picket/fence/internal/cgroups"
+)
+
+const (
+	// settleTick is the time between passes while a pod has not come to rest.
+	settleTick = 10 * time.Millisecond
+	// holdTick is the time between passes while a pod is held. It bounds how long
+	// a late starter stays frozen, and covers changes that inotify does not show.
+	holdTick = 200 * time.Millisecond
+	// searchTick applies while there is no pod tree to watch.
+	searchTick = time.Second
+	// idleTick only makes up for lost events.
+	idleTick = 30 * time.Second
+)
+
+// plan is what a pass asks of the watcher.
+type plan struct {
+	dirs []string
+	next time.Duration
+}
+
+// pass brings every pod cgroup in line with the order and publishes a report.
+// Only a fresh order lifts holds that this Fence did not make: a process that
+// wakes from a stall must not undo what its guard did meanwhile.
+func (f *Fence) pass(fresh bool) plan {
+	report := Report{Verified: f.order != nil}
+	tree, err := cgroups.Open(f.host("/sys/fs/cgroup"))
+	var inv cgroups.Inventory
+	if err == nil {
+		inv, err = tree.Scan()
+	}
+	p := plan{dirs: inv.Parents, next: idleTick}
+	if err != nil {
+		report.Problems = append(report.Problems, err.Error())
+		report.Verified = report.Verified && !f.order.stopsAny()
+	}
+	if len(inv.Parents) == 0 || err != nil {
+		p.next = searchTick
+	}
+	for _, pod := range inv.Pods {
+		report.Present = append(report.Present, PodUID(pod.UID))
+	}
+	if f.order != nil {
+		report.Serial = f.order.Serial
+		own := ""
+		if f.order.stopsAny() {
+			p.next = holdTick
+			own = tree.Own(inv.Pods)
+		}
+		if f.order.Pods[PodUID(own)] != Run {
+			report.Verified = false
+			report.Problems = append(report.Problems, fmt.Sprintf("pod %s: not stopped, because picket runs in it", own))
+		}
+		f.stop(inv.Pods, PodUID(own), fresh)
+		for _, path := range slices.Sorted(maps.Keys(f.holds)) {
+			h := f.holds[path]
+			p.dirs = append(p.dirs, h.pod.Dirs()...)
+			p.next = min(p.next, h.next())
+			report.Verified = report.Verified && (h.stopped || h.action == Run)
+			if problem := h.problem(); problem != "" {
+				report.Problems = append(report.Problems, fmt.Sprintf("pod %s: %s", h.pod.UID, problem))
+			}
+		}
+	}
+	f.publish(report)
+	return p
+}
+
+func (f *Fence) publish(r Report) {
+	slices.Sort(r.Present)
+	r.Present = slices.Compact(r.Present)
+	slices.Sort(r.Spent)
+	r.Spent = slices.Compact(r.Spent)
+	if old := f.report.Swap(&r); !reflect.DeepEqual(*old, r) {
+		f.changed.raise()
+	}
+}
+
+func (o *Order) stopsAny() bool {
+	for _, action := range o.Pods {
+		if action != Run {
+			return true
+		}
+	}
+	return o.Others != Run
+}
+
+// actionFor also reports whether the answer rests on Order.Others for a pod that
+// may yet turn out to be of picket's own namespace.
+func (f *Fence) actionFor(uid, own PodUID) (action Action, unnamed bool) {
+	if uid == own {
+		return Run, false
+	}
+	if action, ok := f.order.Pods[uid]; ok {
+		return min(action, Discard), false
+	}
+	if f.order.Others == Run || !apiUID.MatchString(string(uid)) {
+		return Run, false
+	}
+	id, known := f.names.lookup(uid)
+	if known && (id.static || f.cfg.OwnNamespace != "" && id.namespace == f.cfg.OwnNamespace) {
+		return Run, false
+	}
+	return min(f.order.Others, Discard), !known && f.cfg.OwnNamespace != ""
+}

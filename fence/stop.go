@@ -1,0 +1,198 @@
+package fence
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/fence/internal/cgroups"
+	"github.com/picket-dev/picket/fence/internal/proc"
+)
+
+const (
+	// nameWait is how long a pass waits, with every pod frozen, to learn whether
+	// an unnamed pod is picket's own. After nameGrace it is killed regardless.
+	nameWait  = 20 * time.Millisecond
+	nameGrace = time.Second
+	// procWait bounds questions to /proc, which a task stuck in execve can hang.
+	procWait = 250 * time.Millisecond
+	// stuckAfter is how long a task may take to stop before a Problem names it.
+	stuckAfter = time.Second
+)
+
+// hold is this process's view of one held cgroup. What other processes need is
+// in the cgroup itself.
+type hold struct {
+	pod    cgroups.Pod
+	action Action // Run only while a lift keeps failing
+	began  time.Time
+
+	unnamed bool // the pod may yet turn out to be exempt
+	intact  bool // this pass found the freezer as the last one left it
+	thawed  bool // cgroup v1: Kill has thawed the pod to let its tasks die
+	stopped bool // no task can run the pod's code
+
+	unrest time.Time // since when tasks have kept the pod from rest; zero at rest
+	live   []int
+	err    error
+}
+
+// stop is step 1. Every pod is frozen before anything slower is done to any.
+func (f *Fence) stop(pods []cgroups.Pod, own PodUID, fresh bool) {
+	now := time.Now()
+	holds := make(map[string]*hold, len(f.holds))
+	var running []cgroups.Pod
+	for _, pod := range pods {
+		action, unnamed := f.actionFor(PodUID(pod.UID), own)
+		h := f.holds[pod.Path]
+		if h == nil && action == Run {
+			running = append(running, pod)
+			continue
+		}
+		if h == nil || min(h.action, Kill) != min(action, Kill) {
+			h = &hold{pod: pod, began: now}
+		}
+		h.action, h.unnamed, h.err = action, unnamed, nil
+		holds[pod.Path] = h
+		if action != Run && !h.thawed {
+			h.intact, h.err = pod.Freeze()
+		}
+	}
+	f.holds = holds
+	for _, pod := range running {
+		if fresh && pod.Held() {
+			holds[pod.Path] = &hold{pod: pod, began: now}
+		}
+	}
+
+	deadline := time.Now().Add(nameWait)
+	for _, h := range holds {
+		if h.unnamed {
+			f.names.refresh.raise()
+			settled := now.Sub(h.began) > nameGrace || f.names.await(h.began, deadline)
+			h.action, h.unnamed = f.actionFor(PodUID(h.pod.UID), own)
+			h.unnamed = h.unnamed && !settled
+		}
+	}
+
+	for _, h := range holds {
+		switch {
+		case h.action == Run:
+		case h.action == Pause || h.unnamed:
+			h.pause(now)
+		default:
+			h.kill(now)
+		}
+	}
+	maps.DeleteFunc(holds, func(_ string, h *hold) bool { return h.action == Run && h.lift() })
+}
+
+// pause limits the pod only once it is frozen, since a process that is to
+// resume must not see a fork fail.
+func (h *hold) pause(now time.Time) {
+	if h.pod.Frozen() {
+		h.err = errors.Join(h.err, h.pod.Limit())
+		h.stopped, h.unrest, h.live = true, time.Time{}, nil
+		return
+	}
+	tasks, err := h.pod.Tasks()
+	h.err = errors.Join(h.err, err)
+	// A task that joins a frozen cgroup never returns to user space.
+	h.stopped = err == nil && len(tasks) == 0 || h.stopped && h.intact
+	h.live = tasks
+	if h.unrest.IsZero() {
+		h.unrest = now
+	}
+}
+
+// kill leaves an empty pod frozen. pids.max=0 fails a fork but not an attach,
+// and others rewrite it; the freezer catches whatever gets in before it runs.
+func (h *hold) kill(now time.Time) {
+	h.err = errors.Join(h.err, h.pod.Limit())
+	tasks, err := h.pod.Tasks()
+	h.live = slices.DeleteFunc(slices.Clone(tasks), proc.Finished)
+	if err == nil && len(h.live) == 0 {
+		if h.thawed {
+			_, err = h.pod.Freeze()
+			h.thawed = false
+		}
+		// Cgroup v1 does not list tasks of other PID namespaces, but does freeze them.
+		h.stopped = len(tasks) > 0 || h.pod.Frozen() || !h.pod.Hidden()
+		h.err, h.unrest = errors.Join(h.err, err), time.Time{}
+		return
+	}
+	if h.unrest.IsZero() {
+		h.unrest = now
+	}
+	// A late starter that the freezer caught has run nothing, so the pod stays
+	// stopped while it dies.
+	h.stopped = h.stopped && err == nil && (h.intact || h.thawed) && now.Sub(h.unrest) < stuckAfter
+	h.err = errors.Join(h.err, err)
+	if h.thawed {
+		if !slices.ContainsFunc(h.live, survives) {
+			return
+		}
+		_, err = h.pod.Freeze()
+		h.err = errors.Join(h.err, err)
+	}
+	h.thawed, err = h.pod.Kill()
+	h.err = errors.Join(h.err, err)
+}
+
+func survives(task int) bool { return !proc.Pending(task, unix.SIGKILL) && !proc.Finished(task) }
+
+// lift reports whether the hold is gone. A pod that the kubelet has told to stop
+// while it was frozen is killed first: it would run its shutdown code late.
+func (h *hold) lift() bool {
+	told, answered := within(procWait, func() bool {
+		return slices.ContainsFunc(h.pod.Mains(), func(pid int) bool { return proc.Pending(pid, unix.SIGTERM, unix.SIGKILL) })
+	})
+	if !answered {
+		h.err = errors.New("not resumed: the kernel does not say which signals are pending")
+		return false
+	}
+	if told {
+		if _, h.err = h.pod.Kill(); h.err != nil {
+			return false
+		}
+	}
+	h.err = h.pod.Lift()
+	return h.err == nil
+}
+
+func (h *hold) next() time.Duration {
+	switch {
+	case h.action == Run:
+		return searchTick
+	case h.unnamed, !h.unrest.IsZero() && time.Since(h.unrest) < 5*stuckAfter:
+		return settleTick
+	}
+	return holdTick
+}
+
+func (h *hold) problem() string {
+	switch {
+	case h.err != nil:
+		return h.err.Error()
+	case h.stopped || h.action == Run:
+		return ""
+	case len(h.live) == 0 || time.Since(h.unrest) < stuckAfter:
+		return "not stopped yet"
+	}
+	return "does not stop: " + proc.Describe(proc.Busiest(h.live))
+}
+
+// within abandons ask if it takes longer than limit.
+func within[T any](limit time.Duration, ask func() T) (answer T, ok bool) {
+	done := make(chan T, 1)
+	go func() { done <- ask() }()
+	select {
+	case answer = <-done:
+		return answer, true
+	case <-time.After(limit):
+		return answer, false
+	}
+}
