@@ -1,0 +1,64 @@
+package core
+
+import "time"
+
+// Mode is how a pod asks to be treated when its node fences.
+type Mode string
+
+// The values of the label picket.dev/mode.
+const (
+	ModeFence  Mode = "fence"
+	ModeStrict Mode = "strict"
+	ModePause  Mode = "pause"
+	ModeExempt Mode = "exempt"
+)
+
+// Pod is what decisions need to know about a pod.
+type Pod struct {
+	UID  PodUID `json:"uid"`
+	Mode Mode   `json:"mode"`
+	// Pinned pods belong to their node and are never released: static pods,
+	// DaemonSet pods and picket's own.
+	Pinned bool `json:"pinned,omitempty"`
+	// Owned means that something would recreate the pod if it were deleted.
+	Owned bool `json:"owned,omitempty"`
+	// PauseLimit is the longest pause that its liveness probes are sure to
+	// forgive. Zero means that it has none.
+	PauseLimit time.Duration `json:"pauseLimitNs,omitempty"`
+}
+
+func (p Pod) movable() bool { return p.Owned && !p.Pinned }
+
+// Action is what a fence does to one pod.
+type Action uint8
+
+// The actions, from the mildest. Discard also gives up the pod's block volumes,
+// so that no dirty page can reach them after a release.
+const (
+	Run Action = iota
+	Pause
+	Kill
+	Discard
+)
+
+// Order is the state in which the node's pods are to be held.
+type Order struct {
+	// Serial changes when the order does.
+	Serial uint64
+	Pods   map[PodUID]Action
+	// Others applies to pods that the agent does not know.
+	Others Action
+}
+
+// Progress is the fence's account of an Order.
+type Progress struct {
+	Serial uint64
+	// Verified means that nothing which the order stops can still run.
+	Verified bool
+	// Problem says for people why not.
+	Problem string
+	// Present lists the pods from the API that have a cgroup or a mount on the node.
+	Present []PodUID
+	// Spent lists the pods that have lost a volume, and so cannot resume.
+	Spent []PodUID
+}

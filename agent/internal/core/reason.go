@@ -1,0 +1,73 @@
+package core
+
+// Reason is a stable code for a verdict. Logs, metrics, Events, the Node
+// condition and the command line all use this one list.
+type Reason string
+
+// Why a node fences.
+const (
+	ReasonIsolated      Reason = "Isolated"      // the permit ran out
+	ReasonRevoked       Reason = "Revoked"       // it found its Lease revoked
+	ReasonLeaseLost     Reason = "LeaseLost"     // it alone cannot write to the API
+	ReasonMajorityLost  Reason = "MajorityLost"  // it alone is not heard by its jury
+	ReasonKubeletSilent Reason = "KubeletSilent" // its kubelet alone has stopped renewing
+)
+
+// Why a node is disarmed.
+const (
+	ReasonStarting          Reason = "Starting"          // it has not finished its checks
+	ReasonNoJury            Reason = "NoJury"            // too few other agents answer
+	ReasonGossipLost        Reason = "GossipLost"        // its jurors have the same gossip trouble
+	ReasonGossipUnavailable Reason = "GossipUnavailable" // it has no gossip port or key
+	ReasonFenceUnavailable  Reason = "FenceUnavailable"  // the fence failed its check
+	ReasonGuardUnavailable  Reason = "GuardUnavailable"  // no guard or watchdog stands behind it
+	ReasonDiskFailed        Reason = "DiskFailed"        // it cannot store its state
+	ReasonBadConfig         Reason = "BadConfig"         // its config was refused
+	ReasonCrashLoop         Reason = "CrashLoop"         // it keeps crashing
+	ReasonDryRun            Reason = "DryRun"            // it only says what it would do
+	ReasonStopped           Reason = "Stopped"           // it was told to stop
+)
+
+// Why a release or a readmission waits.
+const (
+	ReasonTooFewVotes     Reason = "TooFewVotes"     // not enough jurors can vouch for the silence
+	ReasonRebooted        Reason = "Rebooted"        // the Lease describes another boot or Node
+	ReasonAgentGone       Reason = "AgentGone"       // the agent's pod is terminating or gone
+	ReasonLeaseBehind     Reason = "LeaseBehind"     // a juror heard a later revision than the API has
+	ReasonFenceIncomplete Reason = "FenceIncomplete" // the node could not verify its fence
+	ReasonLeftovers       Reason = "Leftovers"       // released pods or their mounts are still on the node
+)
+
+// Trouble is the set of things that a node finds wrong with itself.
+type Trouble uint8
+
+// The kinds of Trouble.
+const (
+	TroubleAPI     Trouble = 1 << iota // its writes get no answer
+	TroubleGossip                      // too few jurors answer it
+	TroubleKubelet                     // its kubelet's Lease stands still
+	TroubleRefused                     // the API refuses its writes
+)
+
+// Has reports whether t includes any of the given kinds.
+func (t Trouble) Has(kinds Trouble) bool { return t&kinds != 0 }
+
+// ailment is a kind of trouble for which the odd one out fences.
+type ailment int
+
+const (
+	ailAPI ailment = iota
+	ailGossip
+	ailKubelet
+	ailments
+)
+
+var ailmentTable = [ailments]struct {
+	own    Trouble // a node has the ailment
+	doubt  Trouble // a juror cannot be called free of it
+	reason Reason
+}{
+	ailAPI:     {TroubleAPI, TroubleAPI | TroubleRefused, ReasonLeaseLost},
+	ailGossip:  {TroubleGossip, TroubleGossip, ReasonMajorityLost},
+	ailKubelet: {TroubleKubelet, TroubleKubelet | TroubleAPI | TroubleRefused, ReasonKubeletSilent},
+}

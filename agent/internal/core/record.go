@@ -1,0 +1,150 @@
+package core
+
+import (
+	"net/netip"
+	"time"
+)
+
+type (
+	// NodeName names a node, and so its Lease.
+	NodeName string
+	// NodeUID is the UID of a Node object.
+	NodeUID string
+	// BootID is the kernel's name for one boot of a node.
+	BootID string
+	// LeaseUID is the UID of a Lease object.
+	LeaseUID string
+	// PodUID names a pod as its cgroup does.
+	PodUID string
+	// VolumeName names an attached volume as a Node's status does.
+	VolumeName string
+	// JurorID names one store of votes. A juror whose votes are lost for good
+	// gets a new one, and so drops out of every jury (rule 16).
+	JurorID string
+	// Revision counts the writes to one node's Lease. It may skip, and never repeats.
+	Revision uint64
+)
+
+// State is what a node's Lease says may be done to its pods.
+type State string
+
+// The states of a Lease.
+const (
+	// Disarmed: the node does not fence, so nothing is ever released from it.
+	Disarmed State = "disarmed"
+	// Armed: the node stops its pods when its permit ends.
+	Armed State = "armed"
+	// Fenced: the node has stopped its pods, and has verified that.
+	Fenced State = "fenced"
+	// Revoked: the listed pods are released. Only the node leaves this state.
+	Revoked State = "revoked"
+)
+
+// Self is what an agent says about where and what it is.
+type Self struct {
+	Node    NodeName `json:"node"`
+	NodeUID NodeUID  `json:"nodeUID"`
+	BootID  BootID   `json:"bootID"`
+	// AgentPod is empty for an agent that does not run in a pod.
+	AgentPod PodUID         `json:"agentPod,omitempty"`
+	Zone     string         `json:"zone,omitempty"`
+	Address  netip.AddrPort `json:"address,omitzero"`
+	// KeyID is a fingerprint of the gossip key, so that a mismatch can be named.
+	KeyID string `json:"keyID,omitempty"`
+}
+
+// Record is the content of a node's Lease.
+type Record struct {
+	Self
+	State State `json:"state"`
+	// Reason says why the node is disarmed, or why it fenced.
+	Reason Reason `json:"reason,omitempty"`
+	// Detail explains Reason or an incomplete fence to people.
+	Detail   string   `json:"detail,omitempty"`
+	Revision Revision `json:"revision"`
+	// Renewed is the revision of the node's own last write. Unlike Revision it
+	// does not move when the controller writes, so it is a sign of life.
+	Renewed Revision `json:"renewed"`
+	Timing  Timing   `json:"timing"`
+	Jury    Jury     `json:"jury,omitempty"`
+	// Spared lists exempt pods that a fence leaves running (rule 13).
+	Spared []PodUID `json:"spared,omitempty"`
+
+	// Held means that the node is holding its pods, verified or not.
+	Held bool `json:"held,omitempty"`
+	// Incomplete means that it has failed to verify that hold for a whole term.
+	Incomplete bool `json:"incomplete,omitempty"`
+	// WouldFence is the verdict that a dry run is withholding.
+	WouldFence Reason  `json:"wouldFence,omitempty"`
+	Trouble    Trouble `json:"trouble,omitempty"`
+	// KubeletAge is how long before this write the kubelet was last known to
+	// renew. Zero means not yet.
+	KubeletAge time.Duration `json:"kubeletAgeNs,omitempty"`
+	// Fences counts recent fences, which lengthen the hold-down.
+	Fences int `json:"fences,omitempty"`
+	// Settling is what a node that has resumed still waits for.
+	Settling Reason `json:"settling,omitempty"`
+	// Spent lists pods that the node has stopped for good, and wants deleted.
+	Spent []PodUID `json:"spent,omitempty"`
+
+	// Juror and Reports are the node's part as a juror for others.
+	Juror   JurorID  `json:"juror,omitempty"`
+	Reports []Report `json:"reports,omitempty"`
+
+	// Released is written by the controller, in state Revoked only (rule 12).
+	Released []ReleasedPod `json:"released,omitempty"`
+}
+
+// Report is what a juror says about one node that has named it.
+type Report struct {
+	Node NodeName `json:"node"`
+	// Reason is the node's trouble, or empty when the juror hears it well.
+	Reason Reason `json:"reason,omitempty"`
+	// Heard is the latest revision that the node's heartbeats have carried.
+	Heard Stamp `json:"heard,omitzero"`
+	// Vote is the revision that the juror will never grant again.
+	Vote Stamp `json:"vote,omitzero"`
+}
+
+// Stamp names one revision of one Lease object.
+type Stamp struct {
+	Lease    LeaseUID `json:"lease"`
+	Revision Revision `json:"revision"`
+}
+
+// after reports whether s is a later revision of the same Lease.
+func (s Stamp) after(other Stamp) bool { return s.Lease == other.Lease && s.Revision > other.Revision }
+
+// ReleasedPod is a pod that its node will never run again.
+type ReleasedPod struct {
+	UID PodUID `json:"uid"`
+	// Addresses are the pod's own. A host-network pod has none.
+	Addresses []netip.Addr `json:"addresses,omitempty"`
+	Volumes   []VolumeName `json:"volumes,omitempty"`
+	// Deleted is set once the pod is gone from the API.
+	Deleted bool `json:"deleted,omitempty"`
+}
+
+// Lease is a Record as the API holds it.
+type Lease struct {
+	UID LeaseUID
+	// Version is the resourceVersion, on which every write is conditional.
+	Version string
+	Record
+}
+
+// Stamp names this revision of the Lease.
+func (l *Lease) Stamp() Stamp { return Stamp{l.UID, l.Revision} }
+
+// report returns what the record's node says about another.
+func (r *Record) report(on NodeName) (Report, bool) {
+	for _, report := range r.Reports {
+		if report.Node == on {
+			return report, true
+		}
+	}
+	return Report{}, false
+}
+
+// stopped reports whether the state says that the node's pods have stopped.
+func (s State) stopped() bool { return s == Fenced || s == Revoked }

@@ -1,0 +1,85 @@
+package core
+
+import (
+	"math"
+	"time"
+)
+
+// Instant is a reading of the local CLOCK_BOOTTIME. Readings are positive, and
+// the zero Instant means "never". Instants of different machines or boots
+// cannot be compared.
+type Instant time.Duration
+
+const forever = time.Duration(math.MaxInt64)
+
+// Add returns the instant d later.
+func (t Instant) Add(d time.Duration) Instant { return t + Instant(d) }
+
+// Since returns how long before t the event was. What never happened is
+// infinitely long ago.
+func (t Instant) Since(event Instant) time.Duration {
+	if event == 0 {
+		return forever
+	}
+	return time.Duration(t - event)
+}
+
+// spell is the start of a condition that holds now, or zero when it does not.
+type spell Instant
+
+func (s *spell) set(now Instant, holds bool) {
+	switch {
+	case !holds:
+		*s = 0
+	case *s == 0:
+		*s = spell(now)
+	}
+}
+
+func (s spell) lasted(now Instant, d time.Duration) bool {
+	return s != 0 && now.Since(Instant(s)) >= d
+}
+
+// Timing is one node's set of waits. Whoever judges a node uses that node's
+// Timing, so nodes with different profiles can share a cluster.
+type Timing struct {
+	// Term is how long a grant or a write extends the permit. Raising it rides
+	// out longer stalls, and delays every failover by as much.
+	Term time.Duration `json:"termNs"`
+	// Margin is what others wait beyond Term: the time to stop the pods, 1% of
+	// clock drift, and a watchdog's timeout. It too delays every failover.
+	Margin time.Duration `json:"marginNs"`
+	// Heartbeat is how often the node asks its jury for grants.
+	Heartbeat time.Duration `json:"heartbeatNs"`
+	// Suspect is the silence after which jurors report the node, and after which
+	// the node starts to live on writes. Term − Suspect is left for such a write.
+	Suspect time.Duration `json:"suspectNs"`
+	// Renewal is how often a healthy node writes its Lease. Raising it lowers API
+	// load, and delays noticing that the API is gone.
+	Renewal time.Duration `json:"renewalNs"`
+	// Grace is how long a node may be the only one without the API, and the head
+	// start that everyone gets after an outage.
+	Grace time.Duration `json:"graceNs"`
+}
+
+// MinTerm is the shortest Term that any node may use.
+const MinTerm = time.Second
+
+// KubeletSilence is how long the kubelet's Lease may stand still, which is two
+// of its renewals, and then how long the node must be the odd one out.
+const KubeletSilence = 20 * time.Second
+
+// wait is how long after its last extension a permit is certainly over, and the
+// node's pods have stopped.
+func (t Timing) wait() time.Duration { return t.Term + t.Margin }
+
+const maxHoldDown = 10 * time.Minute
+
+// HoldDown is how long a node must be stable before it is readmitted. It
+// doubles with each recent fence.
+func (t Timing) HoldDown(fences int) time.Duration {
+	if fences <= 0 {
+		return t.Term
+	}
+	return min(t.Grace<<min(fences-1, 10), maxHoldDown)
+}
