@@ -16,6 +16,10 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
+
+	"github.com/picket-dev/picket/fence/internal/network"
+	"github.com/picket-dev/picket/fence/internal/volumes"
 )
 
 // Config says where a Fence finds the host.
@@ -46,6 +50,9 @@ type Fence struct {
 	stopped chan struct{}
 	report  atomic.Pointer[Report]
 	names   *names
+	cutter  *cutter
+	reaper  *reaper
+	volumes *volumes.Keeper
 
 	// mu serialises passes. Nothing that can hang is done while it is held.
 	mu    sync.Mutex
@@ -65,7 +72,11 @@ func New(cfg Config) (*Fence, error) {
 	f := &Fence{cfg: cfg, wake: newSignal(), changed: newSignal(), stopped: make(chan struct{}), holds: map[string]*hold{}}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.report.Store(&Report{})
-	f.names = newNames(f.ctx, f.host("/var/log/pods"), f.wake)
+	f.names = newNames(f.ctx, cfg.HostRoot, f.wake)
+	f.cutter = newCutter(f.ctx, f.wake)
+	f.reaper = newReaper(f.ctx, cfg, f.names, f.wake)
+	f.volumes = volumes.NewKeeper(f.ctx, cfg.HostRoot, cfg.RunDir, f.wake.raise)
+	f.awaitMounts()
 	f.pass(false)
 	go f.watch()
 	return f, nil
@@ -99,17 +110,26 @@ func (f *Fence) Report() Report {
 // Changed is signalled when the report changes. It serves one receiver.
 func (f *Fence) Changed() <-chan struct{} { return f.changed }
 
+// closeWait is how long Close waits for links that are still being cut.
+const closeWait = 2 * time.Second
+
 // Close stops watching. It lifts nothing.
 func (f *Fence) Close() error {
+	f.mu.Lock()
 	f.cancel()
+	f.mu.Unlock()
 	<-f.stopped
+	select {
+	case <-f.cutter.stopped:
+	case <-time.After(closeWait):
+	}
 	return nil
 }
 
 // DeleteFlows deletes the conntrack flows to and from the addresses in the
 // caller's network namespace, those that reach them through a Service included,
 // and returns their number. An empty list deletes nothing.
-func DeleteFlows(addrs []netip.Addr) (int, error) { return 0, errors.ErrUnsupported }
+func DeleteFlows(addrs []netip.Addr) (int, error) { return network.DeleteFlows(addrs) }
 
 // signal wakes one goroutine, and folds wake-ups that it has not yet taken.
 type signal chan struct{}

@@ -2,11 +2,15 @@ package fence
 
 import (
 	"context"
+	"maps"
 	"os"
 	"regexp"
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/picket-dev/picket/fence/internal/hostpath"
+	"github.com/picket-dev/picket/fence/internal/runtime"
 )
 
 // apiUID is the form of every UID that an apiserver gives out.
@@ -31,15 +35,15 @@ type names struct {
 	read      chan struct{} // closed when the next one ends
 }
 
-func newNames(ctx context.Context, logDir string, changed signal) *names {
-	n := &names{refresh: newSignal(), read: make(chan struct{})}
+func newNames(ctx context.Context, hostRoot string, changed signal) *names {
+	n := &names{refresh: newSignal(), sandboxes: map[PodUID]identity{}, read: make(chan struct{})}
 	go func() {
 		for {
 			select {
 			case <-ctx.Done():
 				return
 			case <-n.refresh:
-				if n.readLogs(logDir) {
+				if n.readLogs(hostpath.Resolve(hostRoot, "/var/log/pods")) {
 					changed.raise()
 				}
 			}
@@ -74,10 +78,28 @@ func (n *names) readLogs(dir string) (learnt bool) {
 	return learnt
 }
 
-func (n *names) setSandboxes(sandboxes map[PodUID]identity) {
+// learnSandboxes remembers a pod for as long as it is present, also while the
+// kubelet replaces its sandbox.
+func (n *names) learnSandboxes(containers []runtime.Container, present map[string]bool) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.sandboxes = sandboxes
+	for _, c := range containers {
+		if c.Namespace != "" {
+			n.sandboxes[PodUID(c.PodUID)] = identity{namespace: c.Namespace, static: c.Static}
+		}
+	}
+	maps.DeleteFunc(n.sandboxes, func(uid PodUID, _ identity) bool { return !present[string(uid)] })
+}
+
+func (n *names) hasSandboxes(pods map[string]bool) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for uid := range pods {
+		if _, ok := n.sandboxes[PodUID(uid)]; !ok {
+			return false
+		}
+	}
+	return true
 }
 
 func (n *names) lookup(uid PodUID) (identity, bool) {

@@ -20,6 +20,8 @@ const (
 	searchTick = time.Second
 	// idleTick only makes up for lost events.
 	idleTick = 30 * time.Second
+	// mountWait bounds the wait for the mount table, which comes after step 1.
+	mountWait = 100 * time.Millisecond
 )
 
 // plan is what a pass asks of the watcher.
@@ -46,10 +48,17 @@ func (f *Fence) pass(fresh bool) plan {
 	if len(inv.Parents) == 0 || err != nil {
 		p.next = searchTick
 	}
+	present := map[string]bool{}
 	for _, pod := range inv.Pods {
+		present[pod.UID] = true
 		report.Present = append(report.Present, PodUID(pod.UID))
+		if _, known := f.names.lookup(PodUID(pod.UID)); !known {
+			f.names.refresh.raise()
+		}
 	}
-	if f.order != nil {
+	if f.order == nil {
+		f.reaper.update(present, nil)
+	} else {
 		report.Serial = f.order.Serial
 		own := ""
 		if f.order.stopsAny() {
@@ -60,19 +69,48 @@ func (f *Fence) pass(fresh bool) plan {
 			report.Verified = false
 			report.Problems = append(report.Problems, fmt.Sprintf("pod %s: not stopped, because picket runs in it", own))
 		}
-		f.stop(inv.Pods, PodUID(own), fresh)
+		f.freeze(inv.Pods, PodUID(own), fresh)
+		f.identify(PodUID(own))
+		f.discard(PodUID(own), fresh)
+		f.findNetworks()
+		f.stop()
+		f.reap(present)
+		f.lift()
+		if problem := f.cut(fresh); problem != "" {
+			report.Problems = append(report.Problems, problem)
+		}
 		for _, path := range slices.Sorted(maps.Keys(f.holds)) {
 			h := f.holds[path]
 			p.dirs = append(p.dirs, h.pod.Dirs()...)
 			p.next = min(p.next, h.next())
-			report.Verified = report.Verified && (h.stopped || h.action == Run)
+			report.Verified = report.Verified && (h.action == Run || h.stopped && (h.action != Discard || !h.unnamed))
 			if problem := h.problem(); problem != "" {
 				report.Problems = append(report.Problems, fmt.Sprintf("pod %s: %s", h.pod.UID, problem))
 			}
 		}
 	}
+	if fresh {
+		f.awaitMounts()
+	}
+	mounts := f.volumes.Status()
+	report.Verified = report.Verified && mounts.Safe
+	report.Problems = slices.Concat(report.Problems, mounts.Problems, f.reaper.currentProblems())
+	for _, uid := range mounts.Present {
+		report.Present = append(report.Present, PodUID(uid))
+	}
+	for _, uid := range mounts.Spent {
+		report.Spent = append(report.Spent, PodUID(uid))
+	}
 	f.publish(report)
 	return p
+}
+
+// awaitMounts lets the first report on an order show what another process has shut down.
+func (f *Fence) awaitMounts() {
+	select {
+	case <-f.volumes.Refresh():
+	case <-time.After(mountWait):
+	}
 }
 
 func (f *Fence) publish(r Report) {

@@ -29,7 +29,10 @@ func (f *Fence) watch() {
 		case <-timer.C:
 		}
 		f.mu.Lock()
-		p := f.pass(false)
+		var p plan
+		if f.ctx.Err() == nil {
+			p = f.pass(false)
+		}
 		f.mu.Unlock()
 		added, complete := setWatches(watcher, p.dirs)
 		switch {

@@ -2,13 +2,13 @@ package fence
 
 import (
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/picket-dev/picket/fence/internal/cgroups"
+	"github.com/picket-dev/picket/fence/internal/network"
 	"github.com/picket-dev/picket/fence/internal/proc"
 )
 
@@ -28,66 +28,21 @@ const (
 type hold struct {
 	pod    cgroups.Pod
 	action Action // Run only while a lift keeps failing
-	began  time.Time
 
 	unnamed bool // the pod may yet turn out to be exempt
 	intact  bool // this pass found the freezer as the last one left it
 	thawed  bool // cgroup v1: Kill has thawed the pod to let its tasks die
 	stopped bool // no task can run the pod's code
 
+	asked time.Time // when tasks were found in the unnamed pod
+
+	searched  bool               // its network namespace has been looked for
+	network   *network.Namespace // found, and not yet handed to the cutter
+	signalled bool               // SIGKILL has been sent
+
 	unrest time.Time // since when tasks have kept the pod from rest; zero at rest
 	live   []int
 	err    error
-}
-
-// stop is step 1. Every pod is frozen before anything slower is done to any.
-func (f *Fence) stop(pods []cgroups.Pod, own PodUID, fresh bool) {
-	now := time.Now()
-	holds := make(map[string]*hold, len(f.holds))
-	var running []cgroups.Pod
-	for _, pod := range pods {
-		action, unnamed := f.actionFor(PodUID(pod.UID), own)
-		h := f.holds[pod.Path]
-		if h == nil && action == Run {
-			running = append(running, pod)
-			continue
-		}
-		if h == nil || min(h.action, Kill) != min(action, Kill) {
-			h = &hold{pod: pod, began: now}
-		}
-		h.action, h.unnamed, h.err = action, unnamed, nil
-		holds[pod.Path] = h
-		if action != Run && !h.thawed {
-			h.intact, h.err = pod.Freeze()
-		}
-	}
-	f.holds = holds
-	for _, pod := range running {
-		if fresh && pod.Held() {
-			holds[pod.Path] = &hold{pod: pod, began: now}
-		}
-	}
-
-	deadline := time.Now().Add(nameWait)
-	for _, h := range holds {
-		if h.unnamed {
-			f.names.refresh.raise()
-			settled := now.Sub(h.began) > nameGrace || f.names.await(h.began, deadline)
-			h.action, h.unnamed = f.actionFor(PodUID(h.pod.UID), own)
-			h.unnamed = h.unnamed && !settled
-		}
-	}
-
-	for _, h := range holds {
-		switch {
-		case h.action == Run:
-		case h.action == Pause || h.unnamed:
-			h.pause(now)
-		default:
-			h.kill(now)
-		}
-	}
-	maps.DeleteFunc(holds, func(_ string, h *hold) bool { return h.action == Run && h.lift() })
 }
 
 // pause limits the pod only once it is frozen, since a process that is to
@@ -121,7 +76,7 @@ func (h *hold) kill(now time.Time) {
 		}
 		// Cgroup v1 does not list tasks of other PID namespaces, but does freeze them.
 		h.stopped = len(tasks) > 0 || h.pod.Frozen() || !h.pod.Hidden()
-		h.err, h.unrest = errors.Join(h.err, err), time.Time{}
+		h.err, h.unrest, h.asked = errors.Join(h.err, err), time.Time{}, time.Time{}
 		return
 	}
 	if h.unrest.IsZero() {
@@ -139,6 +94,7 @@ func (h *hold) kill(now time.Time) {
 		h.err = errors.Join(h.err, err)
 	}
 	h.thawed, err = h.pod.Kill()
+	h.signalled = h.signalled || err == nil
 	h.err = errors.Join(h.err, err)
 }
 

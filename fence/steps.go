@@ -1,0 +1,155 @@
+package fence
+
+import (
+	"maps"
+	"time"
+
+	"github.com/picket-dev/picket/fence/internal/cgroups"
+	"github.com/picket-dev/picket/fence/internal/network"
+	"github.com/picket-dev/picket/fence/internal/proc"
+)
+
+// The steps of a pass, in their order.
+
+// freeze decides each pod's action, and freezes all before anything slower is
+// done to any.
+func (f *Fence) freeze(pods []cgroups.Pod, own PodUID, fresh bool) {
+	holds := make(map[string]*hold, len(f.holds))
+	var running []cgroups.Pod
+	for _, pod := range pods {
+		action, unnamed := f.actionFor(PodUID(pod.UID), own)
+		h := f.holds[pod.Path]
+		if h == nil && action == Run {
+			running = append(running, pod)
+			continue
+		}
+		if h == nil || min(h.action, Kill) != min(action, Kill) {
+			h = &hold{pod: pod}
+		}
+		h.action, h.unnamed, h.err = action, unnamed, nil
+		holds[pod.Path] = h
+		if action != Run && !h.thawed {
+			h.intact, h.err = pod.Freeze()
+		}
+	}
+	for _, pod := range running {
+		if fresh && pod.Held() {
+			holds[pod.Path] = &hold{pod: pod}
+		}
+	}
+	f.holds = holds
+}
+
+// identify gives frozen tasks of an unnamed pod a moment to turn out to be
+// picket's own. The kubelet names a pod on disk before it starts anything in it.
+func (f *Fence) identify(own PodUID) {
+	now := time.Now()
+	for _, h := range f.holds {
+		if !h.unnamed {
+			continue
+		}
+		if h.asked.IsZero() {
+			if tasks, _ := h.pod.Tasks(); len(tasks) == 0 {
+				h.unnamed = false
+				continue
+			}
+			h.asked = now
+		}
+		settled := now.Sub(h.asked) > nameGrace || f.names.await(h.asked, h.asked.Add(nameWait))
+		h.action, h.unnamed = f.actionFor(PodUID(h.pod.UID), own)
+		h.unnamed = h.unnamed && !settled
+	}
+}
+
+// discard starts to shut volumes down. A pod may have mounts and no cgroup.
+func (f *Fence) discard(own PodUID, fresh bool) {
+	discarded := map[string]bool{}
+	for _, uid := range f.volumes.Status().Present {
+		if action, _ := f.actionFor(PodUID(uid), own); action == Discard {
+			discarded[uid] = true
+		}
+	}
+	ran := fresh
+	for _, h := range f.holds {
+		if delete(discarded, h.pod.UID); h.action == Discard && !h.unnamed {
+			discarded[h.pod.UID] = true
+			ran = ran || !h.asked.IsZero()
+		}
+	}
+	f.volumes.Discard(discarded, ran)
+}
+
+// findNetworks pins the pods' network namespaces while processes still lead to
+// them. It asks the oldest, the sandbox: another may have entered a namespace
+// that is not the pod's.
+func (f *Fence) findNetworks() {
+	type result struct {
+		hold *hold
+		ns   *network.Namespace
+	}
+	results := make(chan result, len(f.holds))
+	asked := 0
+	for _, h := range f.holds {
+		if h.searched || h.unnamed || h.action == Run {
+			continue
+		}
+		h.searched = true
+		asked++
+		go func() { results <- result{h, network.Of(proc.Oldest(h.pod.Mains()))} }()
+	}
+	for timeout := time.After(procWait); asked > 0; asked-- {
+		select {
+		case r := <-results:
+			r.hold.network = r.ns
+		case <-timeout:
+			f.cfg.Logger.Warn("Some pods' networks were not found in time, and will not be cut", "pods", asked)
+			return
+		}
+	}
+}
+
+func (f *Fence) stop() {
+	now := time.Now()
+	for _, h := range f.holds {
+		switch {
+		case h.action == Run:
+		case h.action == Pause || h.unnamed:
+			h.pause(now)
+		default:
+			h.kill(now)
+		}
+	}
+}
+
+// reap leaves a pod to the kernel at first: runc would only compete with its
+// dying tasks for the CPU.
+func (f *Fence) reap(present map[string]bool) {
+	killed := map[string]bool{}
+	for _, h := range f.holds {
+		if h.action >= Kill && !h.unnamed && (h.stopped || time.Since(h.unrest) > stuckAfter) {
+			killed[h.pod.UID] = true
+		}
+	}
+	f.reaper.update(present, killed)
+}
+
+func (f *Fence) lift() {
+	maps.DeleteFunc(f.holds, func(_ string, h *hold) bool { return h.action == Run && h.lift() })
+}
+
+// cut takes links down only after SIGKILL. The sandbox is then past saving, and
+// the kubelet gives the pod a new network.
+func (f *Fence) cut(fresh bool) (problem string) {
+	var jobs []cutJob
+	paused := map[*hold]bool{}
+	for _, h := range f.holds {
+		job := cutJob{ns: h.network}
+		if h.action == Pause {
+			job.hold, paused[h] = h, true
+		}
+		if job.ns != nil && (h.action == Pause || h.signalled || h.stopped) {
+			jobs, h.network = append(jobs, job), nil
+		}
+	}
+	return f.cutter.update(jobs, paused, fresh)
+}
