@@ -1,0 +1,62 @@
+package kube
+
+import (
+	"errors"
+	"net/http"
+	"strconv"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+// Outcome says what a call's error proves.
+type Outcome int
+
+const (
+	// OK is an acknowledged call.
+	OK Outcome = iota
+	// Conflict is a failed precondition, or AlreadyExists. The write that got there first may be a
+	// copy of this very call whose answer was lost, so it does not prove that nothing committed.
+	Conflict
+	// NotFound means that the object is gone, perhaps deleted by a copy of this very call.
+	NotFound
+	// Refused is any other 4xx answer, such as 401, 403, 429 or a webhook's denial. No copy of the
+	// call has committed or still can.
+	Refused
+	// Failed is no answer, or a 5xx. A write may have committed, or may yet.
+	Failed
+)
+
+// String returns the outcome's name, for logs and metric labels.
+func (o Outcome) String() string {
+	if o < OK || o > Failed {
+		return "Outcome(" + strconv.Itoa(int(o)) + ")"
+	}
+	return [...]string{"OK", "Conflict", "NotFound", "Refused", "Failed"}[o]
+}
+
+// Classify returns the outcome of a call that returned err.
+func Classify(err error) Outcome {
+	if err == nil {
+		return OK
+	}
+	var status apierrors.APIStatus
+	if errors.As(err, &status) && status.Status().Code >= http.StatusBadRequest {
+		return classifyCode(int(status.Status().Code))
+	}
+	return Failed
+}
+
+func classifyCode(code int) Outcome {
+	switch {
+	case code < http.StatusBadRequest:
+		return OK
+	case code == http.StatusConflict:
+		return Conflict
+	case code == http.StatusNotFound:
+		return NotFound
+	case code == http.StatusRequestTimeout, code >= 499: // proxies answer 408 and 499 without knowing the result
+		return Failed
+	default:
+		return Refused
+	}
+}

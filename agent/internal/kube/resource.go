@@ -1,0 +1,105 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+)
+
+// Resource is typed access to one kind of object. Give every call a deadline; one that has none
+// fails after a minute.
+type Resource[T any] struct {
+	client    *Client
+	group     *rest.RESTClient
+	plural    string
+	namespace string
+	newList   func() (list, *[]T)
+}
+
+type list interface {
+	runtime.Object
+	metav1.ListInterface
+}
+
+type object interface {
+	runtime.Object
+	metav1.Object
+}
+
+// Get reads an object.
+func (r Resource[T]) Get(ctx context.Context, name string) (*T, error) {
+	return r.do(ctx, r.request(http.MethodGet).Name(name))
+}
+
+// List reads the objects that opts selects. With a Limit it returns the first page only.
+func (r Resource[T]) List(ctx context.Context, opts metav1.ListOptions) ([]*T, error) {
+	items, _, err := r.list(ctx, opts)
+	return items, err
+}
+
+// Create stores a new object. Name it: with GenerateName, each copy of the call would make one.
+func (r Resource[T]) Create(ctx context.Context, obj *T) (*T, error) {
+	return r.do(ctx, r.request(http.MethodPost).Body(obj))
+}
+
+// Update replaces an object, on condition of its resourceVersion.
+func (r Resource[T]) Update(ctx context.Context, obj *T) (*T, error) {
+	return r.put(ctx, obj)
+}
+
+// UpdateStatus replaces an object's status, on condition of its resourceVersion.
+func (r Resource[T]) UpdateStatus(ctx context.Context, obj *T) (*T, error) {
+	return r.put(ctx, obj, "status")
+}
+
+// Patch changes an object or its subresource. The patch must be safe to apply twice.
+func (r Resource[T]) Patch(ctx context.Context, name string, kind types.PatchType, patch []byte, subresource ...string) (*T, error) {
+	req := r.request(http.MethodPatch).SetHeader("Content-Type", string(kind))
+	return r.do(ctx, req.Name(name).SubResource(subresource...).Body(patch))
+}
+
+// Delete removes an object. Give a UID precondition, or a late copy could remove its successor.
+func (r Resource[T]) Delete(ctx context.Context, name string, opts metav1.DeleteOptions) error {
+	return r.request(http.MethodDelete).Name(name).Body(&opts).Do(ctx).Error()
+}
+
+func (r Resource[T]) request(verb string) *rest.Request {
+	return r.group.Verb(verb).MaxRetries(0).NamespaceIfScoped(r.namespace, r.namespace != "").Resource(r.plural)
+}
+
+func (r Resource[T]) put(ctx context.Context, obj *T, subresource ...string) (*T, error) {
+	o, ok := any(obj).(object)
+	if !ok || obj == nil {
+		return nil, fmt.Errorf("update %s: no object given", r.plural)
+	}
+	return r.do(ctx, r.request(http.MethodPut).Name(o.GetName()).SubResource(subresource...).Body(o))
+}
+
+func (r Resource[T]) do(ctx context.Context, req *rest.Request) (*T, error) {
+	out := new(T)
+	o, ok := any(out).(object)
+	if !ok {
+		return nil, fmt.Errorf("%T is not an API object", out)
+	}
+	if err := req.Do(ctx).Into(o); err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (r Resource[T]) list(ctx context.Context, opts metav1.ListOptions) (items []*T, version string, err error) {
+	l, values := r.newList()
+	if err := r.request(http.MethodGet).VersionedParams(&opts, r.client.params).Do(ctx).Into(l); err != nil {
+		return nil, "", err
+	}
+	items = make([]*T, len(*values))
+	for i, v := range *values {
+		items[i] = &v // a copy, so that keeping one item does not keep the whole list
+	}
+	return items, l.GetResourceVersion(), nil
+}
