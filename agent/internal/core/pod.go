@@ -62,3 +62,10 @@ type Progress struct {
 	// Spent lists the pods that have lost a volume, and so cannot resume.
 	Spent []PodUID
 }
+
+func (o Order) action(uid PodUID) Action {
+	if action, ok := o.Pods[uid]; ok {
+		return action
+	}
+	return o.Others
+}

@@ -1,0 +1,166 @@
+package core
+
+import (
+	"cmp"
+	"slices"
+	"time"
+)
+
+// ProbeInterval is how often a controller must prove its API access. It is
+// shorter than any node's term.
+const ProbeInterval = MinTerm / 2
+
+// Controller is the state machine of one controller replica. It is fed from
+// watches, which may lag by any amount, and so it decides only which nodes to
+// look at. What is done to them is decided by [Case.Decide], from fresh reads.
+// Replicas share nothing and need no leader.
+type Controller struct {
+	nodes     map[NodeName]*sighting
+	marks     map[NodeName]Marks
+	contactAt Instant
+}
+
+// sighting is one node's Lease as the watch last showed it.
+type sighting struct {
+	lease Lease
+	// since is when this replica first saw the revision.
+	since Instant
+	// waitFrom is when the node's grace after the last outage ends (rule 17).
+	waitFrom Instant
+	calm     spell
+}
+
+// Marks is what picket has put on a Node.
+type Marks struct {
+	// Tainted stands for the taint picket.dev/isolated.
+	Tainted bool
+	// Partitioned is the reason of that condition while it is true.
+	Partitioned Reason
+	// OutOfService stands for picket's node.kubernetes.io/out-of-service taint.
+	OutOfService bool
+}
+
+// NewController returns a replica that has seen nothing yet.
+func NewController(now Instant) *Controller {
+	return &Controller{nodes: map[NodeName]*sighting{}, marks: map[NodeName]Marks{}, contactAt: now}
+}
+
+// SetLease takes in a Lease from the watch.
+func (c *Controller) SetLease(now Instant, lease Lease) {
+	s := c.nodes[lease.Node]
+	if s == nil {
+		s = &sighting{}
+		c.nodes[lease.Node] = s
+	}
+	if s.lease.Stamp() != lease.Stamp() {
+		s.since = now
+	}
+	s.lease = lease
+}
+
+// DeleteLease forgets a Lease that is gone or unreadable.
+func (c *Controller) DeleteLease(node NodeName) { delete(c.nodes, node) }
+
+// SetMarks takes in a Node from the watch. A deleted Node has no marks.
+func (c *Controller) SetMarks(node NodeName, marks Marks) {
+	if marks == (Marks{}) {
+		delete(c.marks, node)
+	} else {
+		c.marks[node] = marks
+	}
+}
+
+// Contact says that the API has answered a read which no cache can serve. The
+// caller tries one every ProbeInterval.
+func (c *Controller) Contact(now Instant) {
+	if gap := now.Since(c.contactAt); gap > MinTerm {
+		for _, s := range c.nodes {
+			if t := s.lease.Timing; gap > t.Term {
+				s.waitFrom = now.Add(t.Grace)
+			}
+		}
+	}
+	c.contactAt = now
+}
+
+// Cases lists the nodes that need a look, by name. The caller looks at each when
+// its Case changes, and from time to time while it is listed.
+func (c *Controller) Cases(now Instant) []Case {
+	var cases []Case
+	for node, s := range c.nodes {
+		k := c.open(now, s)
+		if k.Accused != "" || k.ripe || s.lease.State.stopped() || s.lease.Held || len(s.lease.Spent) > 0 || c.marks[node] != (Marks{}) {
+			cases = append(cases, k)
+		}
+	}
+	for node, marks := range c.marks {
+		if c.nodes[node] == nil && marks.OutOfService {
+			cases = append(cases, Case{Node: node, marks: marks})
+		}
+	}
+	slices.SortFunc(cases, func(a, b Case) int { return cmp.Compare(a.Node, b.Node) })
+	return cases
+}
+
+func (c *Controller) open(now Instant, s *sighting) Case {
+	lease := &s.lease
+	t := lease.Timing
+	k := Case{Node: lease.Node, stamp: lease.Stamp(), marks: c.marks[lease.Node]}
+	votes, accusers, overtaken := c.poll(now, lease, &k.Accused)
+	if lease.State != Armed || accusers <= len(lease.Jury)/2 {
+		k.Accused = ""
+	}
+
+	inTouch := now.Since(c.contactAt) <= t.Term && now >= s.waitFrom
+	waited := now.Since(max(s.since, s.waitFrom)) >= t.wait() // rule 9
+	switch {
+	case !inTouch || lease.State != Fenced && (lease.State != Armed || !waited):
+	case overtaken:
+		k.blocked = ReasonLeaseBehind
+	case lease.State == Fenced || votes >= lease.Jury.Votes(): // rules 11 and 8
+		k.ripe = true
+	case k.Accused != "" && now.Since(s.since) >= 2*t.wait():
+		k.blocked = ReasonTooFewVotes
+	}
+
+	// A node counts as stable only if it has also written since it became so. The
+	// reports on a dead node lapse too, for instance during an API outage.
+	s.calm.set(now, k.Accused == "" && lease.fit())
+	k.stable = s.calm.lasted(now, t.HoldDown(lease.Fences)) && (lease.State == Disarmed || s.since > Instant(s.calm))
+	return k
+}
+
+// poll counts what the jury named in the Lease says about it. overtaken means
+// that a juror has heard a later revision, as after an etcd restore.
+func (c *Controller) poll(now Instant, lease *Lease, reason *Reason) (votes, accusers int, overtaken bool) {
+	for _, seat := range lease.Jury {
+		juror := c.nodes[seat.Node]
+		if juror == nil || juror.lease.Juror != seat.ID {
+			continue
+		}
+		report, _ := juror.lease.report(lease.Node)
+		overtaken = overtaken || report.Heard.after(lease.Stamp())
+		voted := report.Vote == lease.Stamp()
+		if voted {
+			votes++
+		}
+		// A vote is final. A report lapses with the Lease of the juror that made it.
+		if voted || report.Reason != "" && now.Since(juror.since) < reportLife(juror.lease.Timing) {
+			accusers++
+			if *reason == "" || *reason == ReasonIsolated {
+				*reason = cmp.Or(report.Reason, ReasonIsolated)
+			}
+		}
+	}
+	if *reason == ReasonIsolated && lease.Trouble.Has(TroubleGossip) {
+		*reason = ReasonMajorityLost
+	}
+	return votes, accusers, overtaken
+}
+
+func reportLife(t Timing) time.Duration { return 2*t.Renewal + t.Term }
+
+// fit reports whether the record gives no cause to keep the node tainted.
+func (r *Record) fit() bool {
+	return !r.Held && r.Settling == "" && (r.State == Disarmed || r.State == Armed && r.Trouble == 0)
+}

@@ -1,0 +1,153 @@
+package core
+
+import (
+	"maps"
+	"slices"
+	"time"
+)
+
+// banMemory is how long a pod stays banned after its last trace. A kubelet that
+// is slow to hear of a deletion may start the pod again meanwhile.
+const banMemory = 10 * time.Minute
+
+// holds decides what is done to each of the node's pods.
+type holds struct {
+	pods []Pod
+	// synced means that pods has come from the API since the agent started.
+	synced bool
+	// exempt lists the pods that may be spared only once the Lease lists them.
+	exempt []PodUID
+
+	// banned pods never run again. stopped are those of them that the fence has
+	// verified, and tracedAt is when any was last in the API or on the node.
+	banned, stopped []PodUID
+	tracedAt        Instant
+
+	order, onExpiry Order
+	progress        Progress
+	// basis is what the orders were made from. They are made again only when it
+	// changes, or when dirty is set.
+	basis  orderBasis
+	spared []PodUID
+	dirty  bool
+}
+
+type orderBasis struct {
+	fenced, bound, strict bool
+	// overdue counts the paused pods that their probes will not forgive.
+	overdue int
+}
+
+func (h *holds) setPods(pods []Pod) {
+	h.pods, h.exempt, h.dirty = pods, nil, true
+	for _, pod := range pods {
+		if pod.Mode == ModeExempt && !pod.Pinned {
+			h.exempt = append(h.exempt, pod.UID)
+		}
+	}
+	slices.Sort(h.exempt)
+}
+
+func (h *holds) known(uid PodUID) bool {
+	return slices.ContainsFunc(h.pods, func(p Pod) bool { return p.UID == uid })
+}
+
+func (h *holds) has(mode Mode) bool {
+	return slices.ContainsFunc(h.pods, func(p Pod) bool { return p.Mode == mode })
+}
+
+func (h *holds) ban(now Instant, uids ...PodUID) {
+	if !subset(uids, h.banned) {
+		h.banned, h.tracedAt, h.dirty = union(h.banned, uids), now, true
+	}
+}
+
+// current reports whether the fence's last account is of the order in force.
+func (h *holds) current() bool { return !h.dirty && h.progress.Serial == h.order.Serial }
+
+func (h *holds) verified() bool { return h.current() && h.progress.Verified }
+
+// leftovers reports whether a banned pod still has a cgroup or a mount.
+func (h *holds) leftovers() bool { return len(intersect(h.banned, h.progress.Present)) > 0 }
+
+// spent lists the banned pods that have stopped and are still in the API.
+func (h *holds) spent() []PodUID {
+	var spent []PodUID
+	for _, uid := range h.stopped {
+		if h.known(uid) {
+			spent = append(spent, uid)
+		}
+	}
+	return spent
+}
+
+// update brings the orders up to date. fencedAt is zero unless the node is fenced.
+func (h *holds) update(now, fencedAt Instant, bond Bond, strict bool) {
+	if len(h.banned) > 0 {
+		if !h.synced || h.leftovers() || slices.ContainsFunc(h.banned, h.known) {
+			h.tracedAt = now
+		} else if now.Since(h.tracedAt) > banMemory {
+			h.banned, h.stopped, h.dirty = nil, nil, true
+		}
+	}
+
+	basis := orderBasis{fenced: fencedAt != 0, bound: bond.Armed, strict: strict}
+	var paused time.Duration
+	if basis.fenced {
+		paused = now.Since(fencedAt)
+		for _, pod := range h.pods {
+			if pod.overdue(paused) {
+				basis.overdue++
+			}
+		}
+	}
+	if h.dirty || basis != h.basis || !slices.Equal(bond.Spared, h.spared) {
+		h.basis, h.spared, h.dirty = basis, bond.Spared, false
+		h.order = h.order.revise(h.decide(basis.fenced, paused))
+		h.onExpiry = h.onExpiry.revise(h.decide(true, paused))
+	}
+	if h.verified() {
+		h.stopped = h.banned
+	}
+}
+
+func (p Pod) overdue(paused time.Duration) bool {
+	return p.Mode == ModePause && p.PauseLimit > 0 && paused > p.PauseLimit
+}
+
+func (h *holds) decide(fenced bool, paused time.Duration) Order {
+	order := Order{Pods: map[PodUID]Action{}}
+	if fenced {
+		order.Others = Discard
+	}
+	for _, pod := range h.pods {
+		action := Kill
+		switch {
+		case pod.Mode == ModeExempt && (pod.Pinned || !h.basis.bound || slices.Contains(h.spared, pod.UID)): // rule 13
+			action = Run
+		case !fenced && (pod.Mode != ModeStrict || !h.basis.strict):
+			action = Run
+		case pod.Mode == ModePause && !pod.overdue(paused):
+			action = Pause
+		case pod.movable():
+			// Only a pod that can be replaced needs to give up its volumes.
+			action = Discard
+		}
+		if action != order.Others {
+			order.Pods[pod.UID] = action
+		}
+	}
+	for _, uid := range h.banned {
+		order.Pods[uid] = Discard
+	}
+	return order
+}
+
+// revise returns next, with a new serial only if it differs.
+func (o Order) revise(next Order) Order {
+	if o.Serial != 0 && o.Others == next.Others && maps.Equal(o.Pods, next.Pods) {
+		return o
+	}
+	next.Serial = o.Serial + 1
+	return next
+}

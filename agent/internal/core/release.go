@@ -1,0 +1,217 @@
+package core
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+)
+
+// Case is a replica's evidence on one node at one moment. It is taken before
+// the Facts are read, so the waits that it vouches for were over by then. A Case
+// is a plain value: it may be kept for any time and used from any goroutine.
+type Case struct {
+	Node NodeName
+	// Accused is the trouble that most of the node's jurors report.
+	Accused Reason
+
+	stamp Stamp
+	marks Marks
+	// ripe means that the revision may be revoked, and blocked why it may not.
+	ripe    bool
+	blocked Reason
+	// stable means that the hold-down is over.
+	stable bool
+}
+
+// Facts is what fresh reads say about a node. They are read in the order of the
+// fields: first the Node, on whose resourceVersion the marks are conditional,
+// and last the Lease (rule 14).
+type Facts struct {
+	Node NodeFacts
+	Pods []BoundPod
+	// Lease is nil when it is missing or unreadable.
+	Lease *Lease
+}
+
+// NodeFacts is what decisions need to know about a Node.
+type NodeFacts struct {
+	UID      NodeUID
+	BootID   BootID
+	Marks    Marks
+	Attached []VolumeName
+}
+
+// BoundPod is a pod that the API has bound to the node.
+type BoundPod struct {
+	Pod
+	Addresses []netip.Addr
+	Volumes   []VolumeName
+	Ready     bool
+	// Finished pods have succeeded or failed.
+	Finished    bool
+	Terminating bool
+	// Deleted pods have been deleted by force, and wait only for finalizers.
+	Deleted bool
+}
+
+// Plan is what to do to a node, in the order of the fields. A replica may stall
+// for any time between two actions, and does no harm by carrying on.
+type Plan struct {
+	// Marks is how the Node should be marked.
+	Marks Marks
+	// Write is a conditional write to the Lease. After it the node needs another look.
+	Write *Lease
+	// Delete lists pods to delete by force, each on condition of its UID. The Lease
+	// that was read lists them, so the node never runs them again (rules 10 and 12).
+	Delete []PodUID
+	// Unready lists stopped pods that nothing would recreate.
+	Unready []PodUID
+	// Blocked says why pods that look lost are not being released.
+	Blocked Reason
+}
+
+// Decide says what to do about the node.
+func (k Case) Decide(f Facts) Plan {
+	plan := Plan{Marks: k.mark(f)}
+	lease := f.Lease
+	if lease == nil {
+		return plan
+	}
+	current := lease.Stamp() == k.stamp
+	switch {
+	case lease.Incomplete && lease.State == Armed && (!current || !k.ripe):
+		plan.Blocked = ReasonFenceIncomplete
+	case lease.State != Revoked && len(lease.Spent) == 0 && (!current || !k.ripe):
+		if current {
+			plan.Blocked = k.blocked
+		}
+	case lease.BootID != f.Node.BootID || lease.NodeUID != f.Node.UID:
+		// The kubelet of another boot may have started anything (rule 15).
+		plan.Blocked = ReasonRebooted
+	case lease.State == Revoked:
+		plan.release(f)
+	case !current || !k.ripe:
+		plan.Delete = f.pods(func(p BoundPod) bool { return p.movable() && slices.Contains(lease.Spent, p.UID) })
+	case lease.State == Armed && lease.AgentPod != "" && !f.running(lease.AgentPod):
+		// An agent that is being uninstalled stands down without a write (rule 15).
+		plan.Blocked = ReasonAgentGone
+	default:
+		revoked := *lease
+		revoked.State, revoked.Reason = Revoked, plan.Marks.Partitioned
+		plan.amend(revoked, f.releasable(nil))
+	}
+	return plan
+}
+
+// mark decides on the taint and the condition. Evidence from the watch counts
+// only if the fresh Lease agrees with it.
+func (k Case) mark(f Facts) Marks {
+	marks, lease := f.Node.Marks, f.Lease
+	marks.OutOfService = false
+	if lease == nil {
+		return marks
+	}
+	current := lease.Stamp() == k.stamp
+	switch {
+	case lease.Held || lease.State.stopped():
+		marks.Tainted, marks.Partitioned = true, cmp.Or(lease.Reason, ReasonIsolated)
+	case k.Accused != "" && lease.State == Armed && (current || lease.Trouble != 0):
+		marks.Tainted, marks.Partitioned = true, k.Accused
+	case k.ripe && current:
+		marks.Tainted, marks.Partitioned = true, cmp.Or(marks.Partitioned, ReasonIsolated)
+	case len(lease.Spent) > 0:
+		// The replacements must not land on a filesystem that has been shut down.
+		marks.Tainted, marks.Partitioned = true, cmp.Or(marks.Partitioned, ReasonLeftovers)
+	case k.stable && current && lease.fit():
+		return Marks{}
+	}
+	return marks
+}
+
+// release carries on with a revoked Lease: it deletes what the Lease lists, and
+// lists what has been bound to the node since.
+func (p *Plan) release(f Facts) {
+	lease := f.Lease
+	p.Delete = f.pods(func(pod BoundPod) bool { return released(lease.Released, pod.UID) })
+	p.Unready = f.pods(func(pod BoundPod) bool { return pod.Ready && !pod.Owned && f.stopped(pod) })
+
+	list := slices.Clone(lease.Released)
+	changed := false
+	for i := range list {
+		if !list[i].Deleted && !slices.Contains(p.Delete, list[i].UID) {
+			list[i].Deleted, changed = true, true
+		}
+	}
+	if more := f.releasable(list); changed || len(more) > len(list) {
+		p.amend(*lease, more)
+	}
+	p.Marks.OutOfService = f.needsDetach()
+}
+
+func (p *Plan) amend(lease Lease, list []ReleasedPod) {
+	lease.Revision++
+	lease.Released = list
+	p.Write = &lease
+}
+
+func released(list []ReleasedPod, uid PodUID) bool {
+	return slices.ContainsFunc(list, func(p ReleasedPod) bool { return p.UID == uid })
+}
+
+// pods lists the pods that pass the test and have not been deleted.
+func (f Facts) pods(test func(BoundPod) bool) []PodUID {
+	var uids []PodUID
+	for _, pod := range f.Pods {
+		if !pod.Deleted && test(pod) {
+			uids = append(uids, pod.UID)
+		}
+	}
+	return uids
+}
+
+func (f Facts) running(uid PodUID) bool {
+	return slices.ContainsFunc(f.Pods, func(p BoundPod) bool { return p.UID == uid && !p.Terminating && !p.Finished })
+}
+
+// stopped reports whether the node's fence is sure to cover the pod (rule 13).
+func (f Facts) stopped(pod BoundPod) bool {
+	return !pod.Pinned && pod.Mode != ModeExempt && !slices.Contains(f.Lease.Spared, pod.UID)
+}
+
+// releasable extends the list with every pod that may be released.
+func (f Facts) releasable(list []ReleasedPod) []ReleasedPod {
+	for _, pod := range f.Pods {
+		if pod.Owned && f.stopped(pod) && !pod.Finished && !pod.Deleted && !released(list, pod.UID) {
+			list = append(list, ReleasedPod{UID: pod.UID, Addresses: pod.Addresses, Volumes: pod.Volumes})
+		}
+	}
+	return list
+}
+
+// needsDetach reports whether the out-of-service taint should stand. It makes
+// Kubernetes detach, without an unmount, every volume that no pod on the node
+// wants, and force-delete every terminating pod. So it stands only when those
+// are all volumes of released pods, and no such pod can still be running.
+func (f Facts) needsDetach() bool {
+	var wanted []VolumeName
+	for _, pod := range f.Pods {
+		switch {
+		case pod.Deleted || pod.Finished:
+		case pod.Terminating && !f.stopped(pod) && (!pod.Pinned || len(pod.Volumes) > 0):
+			return false
+		default:
+			wanted = append(wanted, pod.Volumes...)
+		}
+	}
+	needed := false
+	for _, volume := range f.Node.Attached {
+		if slices.Contains(wanted, volume) {
+			continue
+		}
+		if !slices.ContainsFunc(f.Lease.Released, func(p ReleasedPod) bool { return slices.Contains(p.Volumes, volume) }) {
+			return false
+		}
+		needed = true
+	}
+	return needed
+}
