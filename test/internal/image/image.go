@@ -1,0 +1,109 @@
+// Package image builds container images of one static program, without Docker.
+package image
+
+import (
+	"archive/tar"
+	"bytes"
+	"debug/elf"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/static"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"github.com/google/renameio/v2"
+)
+
+// PicketTag is the name under which the manifest expects picket's image.
+const PicketTag = "picket.dev/picket:0.1.0"
+
+// Spec describes an image.
+type Spec struct {
+	Tag    string
+	Binary string
+	// Entrypoint starts with the absolute path that Binary gets in the image.
+	Entrypoint []string
+}
+
+// Picket describes picket's own image.
+func Picket(binary string) Spec {
+	return Spec{Tag: PicketTag, Binary: binary, Entrypoint: []string{"/picket"}}
+}
+
+// Write stores the image as a tar file that ctr and docker can load. The same
+// binary gives the same bytes. The layer is not compressed, so it loads fast.
+func (s Spec) Write(path string) error {
+	tag, err := name.NewTag(s.Tag, name.StrictValidation)
+	if err != nil {
+		return fmt.Errorf("image tag: %w", err)
+	}
+	img, err := s.build()
+	if err != nil {
+		return fmt.Errorf("image of %s: %w", s.Binary, err)
+	}
+	var out bytes.Buffer
+	if err := tarball.Write(tag, img, &out); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	return renameio.WriteFile(path, out.Bytes(), 0o644)
+}
+
+func (s Spec) build() (v1.Image, error) {
+	if len(s.Entrypoint) == 0 {
+		return nil, fmt.Errorf("%s has no entrypoint", s.Tag)
+	}
+	binary, err := os.ReadFile(s.Binary)
+	if err != nil {
+		return nil, err
+	}
+	arch, err := architecture(binary)
+	if err != nil {
+		return nil, err
+	}
+	var layer bytes.Buffer
+	w := tar.NewWriter(&layer)
+	if err := w.WriteHeader(&tar.Header{Name: strings.TrimPrefix(s.Entrypoint[0], "/"), Mode: 0o755, Size: int64(len(binary))}); err != nil {
+		return nil, err
+	}
+	if _, err := w.Write(binary); err != nil {
+		return nil, err
+	}
+	if err := w.Close(); err != nil {
+		return nil, err
+	}
+	img, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{
+		OS:           "linux",
+		Architecture: arch,
+		RootFS:       v1.RootFS{Type: "layers"},
+		Config:       v1.Config{Entrypoint: s.Entrypoint, Env: []string{"PATH=/"}},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return mutate.AppendLayers(img, static.NewLayer(layer.Bytes(), types.DockerUncompressedLayer))
+}
+
+func architecture(binary []byte) (string, error) {
+	f, err := elf.NewFile(bytes.NewReader(binary))
+	if err != nil {
+		return "", fmt.Errorf("not a Linux program: %w", err)
+	}
+	if slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		return "", fmt.Errorf("it needs shared libraries, and the image has none: build it with CGO_ENABLED=0")
+	}
+	arch, ok := map[elf.Machine]string{elf.EM_X86_64: "amd64", elf.EM_AARCH64: "arm64"}[f.Machine]
+	if !ok {
+		return "", fmt.Errorf("built for %s, not for amd64 or arm64", f.Machine)
+	}
+	return arch, nil
+}

@@ -1,0 +1,94 @@
+// Command workload is the program in the lab's pods.
+//
+//	workload pause              do nothing, as a sandbox does
+//	workload sleep DURATION     a slow preStop hook
+//	workload write [flags]      write to the witness, and answer clients
+//	workload client [flags]     hold a connection, and record what comes of it
+package main
+
+import (
+	"crypto/rand"
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/picket-dev/picket/test/lab/witness"
+)
+
+func main() {
+	if len(os.Args) < 2 {
+		log.Fatal("usage: workload pause|sleep|write|client")
+	}
+	if err := run(os.Args[1], os.Args[2:]); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(mode string, args []string) error {
+	flags := flag.NewFlagSet(mode, flag.ExitOnError)
+	file := flags.String("witness", "", "the file to append to")
+	ignoreTerm := flags.Bool("ignore-term", false, "carry on after SIGTERM")
+	listen := flags.String("listen", "", "write: answer TCP and UDP on this address")
+	target := flags.String("target", "", "client: the server's address")
+	udpPort := flags.Int("udp-from", 0, "client: use UDP, from this port")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	term := make(chan os.Signal, 1)
+	signal.Notify(term, syscall.SIGTERM, syscall.SIGINT)
+	if !*ignoreTerm {
+		go func() { <-term; os.Exit(0) }()
+	}
+
+	switch mode {
+	case "pause":
+		select {}
+	case "sleep":
+		d, err := time.ParseDuration(flags.Arg(0))
+		time.Sleep(d)
+		return err
+	case "write", "client":
+	default:
+		return fmt.Errorf("unknown mode %q", mode)
+	}
+	f, err := os.OpenFile(*file, os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	p := process{file: f, id: witness.Identity{
+		Node: os.Getenv("NODE"), Pod: os.Getenv("POD"), PodUID: os.Getenv("POD_UID"), Process: rand.Text()[:8],
+	}}
+	if mode == "client" {
+		if *target == "" {
+			return errors.New("a client needs -target")
+		}
+		p.callForever(*target, *udpPort)
+	}
+	if *listen != "" {
+		if err := p.serve(*listen); err != nil {
+			return err
+		}
+	}
+	for {
+		p.record(witness.Record{Event: witness.Write})
+		time.Sleep(50 * time.Millisecond)
+	}
+}
+
+type process struct {
+	file *os.File
+	id   witness.Identity
+}
+
+// record ends the process if it cannot: running unseen would hide an overlap.
+func (p process) record(r witness.Record) {
+	r.By = p.id
+	if err := witness.Append(p.file, r); err != nil {
+		log.Fatal(err)
+	}
+}
