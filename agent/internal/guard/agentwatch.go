@@ -5,6 +5,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -28,7 +29,9 @@ type agentWatch struct {
 	realAt time.Duration
 
 	standIn *process
-	pace    pacer
+	// starting delivers a stand-in whose start is under way; nil if it failed.
+	starting chan *process
+	pace     pacer
 }
 
 // live reports whether an agent is attached and posting.
@@ -41,6 +44,11 @@ func (w *agentWatch) live() bool {
 // stand-in. It returns when it next has something to do.
 func (w *agentWatch) turn(now time.Duration, needed bool) time.Duration {
 	w.vigil.turn(now)
+	select {
+	case w.standIn = <-w.starting:
+		w.starting = nil
+	default:
+	}
 	if w.rec.held(claimLock) {
 		w.realAt, w.pace.gap = now, 0
 	}
@@ -56,7 +64,7 @@ func (w *agentWatch) turn(now time.Duration, needed bool) time.Duration {
 		}
 		return never
 	}
-	if !needed {
+	if !needed || w.starting != nil {
 		return never
 	}
 	if now < w.pace.next() {
@@ -64,15 +72,24 @@ func (w *agentWatch) turn(now time.Duration, needed bool) time.Duration {
 	}
 	w.pace.started(now)
 	w.standIn.close()
-	var err error
-	w.standIn, err = spawn(w.opts.StandInArgs, os.Environ(), filepath.Join(w.opts.RunDir, standInLog), w.wakeups)
-	if w.standIn == nil {
-		w.opts.Logger.Error("Cannot start a stand-in", "error", err)
-		return w.pace.next()
-	}
-	exposeToOOM(w.standIn.pid)
-	w.opts.Logger.Warn("The agent is gone; started a stand-in", "pid", w.standIn.pid)
+	w.standIn, w.starting = nil, make(chan *process, 1)
+	go w.startStandIn(w.starting)
 	return never
+}
+
+// startStandIn runs beside the guard's loop, because on a sick node exec can hang.
+func (w *agentWatch) startStandIn(result chan<- *process) {
+	defer wake(w.wakeups)
+	// A collection would stop every goroutine until vfork returns.
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	p, err := spawn(w.opts.StandInArgs, os.Environ(), filepath.Join(w.opts.RunDir, standInLog), w.wakeups)
+	if p == nil {
+		w.opts.Logger.Error("Cannot start a stand-in", "error", err)
+	} else {
+		exposeToOOM(p.pid)
+		w.opts.Logger.Warn("The agent is gone; started a stand-in", "pid", p.pid)
+	}
+	result <- p
 }
 
 func (w *agentWatch) watch(now time.Duration, l lock, pid int) {
@@ -101,6 +118,9 @@ func (w *agentWatch) dismissStandIn(ctx context.Context) {
 			dismiss(ctx, p)
 		}
 		p.close()
+	}
+	if w.starting != nil {
+		w.standIn = <-w.starting
 	}
 	w.standIn.signal(unix.SIGKILL)
 	await(ctx, exitTime, w.standIn.exited)

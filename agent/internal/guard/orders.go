@@ -65,7 +65,7 @@ func (l *layout) snapshot(o *orders) (state, error) {
 		if edition != o.edition {
 			next, err = p.read()
 		}
-		if l.load().page() != s.page() || p.edition.Load() != edition {
+		if l.load() != s || p.edition.Load() != edition {
 			continue
 		}
 		if err == nil {
