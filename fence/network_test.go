@@ -1,0 +1,209 @@
+package fence
+
+import (
+	"fmt"
+	"net"
+	"net/netip"
+	"testing"
+
+	"github.com/google/nftables"
+	"github.com/ti-mo/conntrack"
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netns"
+	"golang.org/x/sys/unix"
+)
+
+// flows is the test's conntrack table, emptied.
+func flows(t testing.TB) *conntrack.Conn {
+	c, err := conntrack.Dial(nil)
+	must(t, err)
+	t.Cleanup(func() { _ = c.Close() })
+	must(t, c.Flush())
+	return c
+}
+
+// flow is dialled at dst and answered by backend.
+func flow(src, dst, backend string, port uint16) conntrack.Flow {
+	f := conntrack.NewFlow(unix.IPPROTO_UDP, 0, netip.MustParseAddr(src), netip.MustParseAddr(dst), port, 53, 600, 0)
+	f.TupleReply.IP.SourceAddress = netip.MustParseAddr(backend)
+	return f
+}
+
+func TestDeleteFlows(t *testing.T) {
+	newNode(t)
+	for _, addrs := range [][]string{{}, {"10.1.0.2"}, {"10.1.0.2", "10.1.0.99"}, {"fd00::2"}, {"::ffff:10.1.0.2", "fd00::2"}} {
+		t.Run(fmt.Sprint(addrs), func(t *testing.T) {
+			c := flows(t)
+			var list []netip.Addr
+			doomed := map[string]bool{}
+			for _, a := range addrs {
+				list = append(list, netip.MustParseAddr(a))
+				doomed[netip.MustParseAddr(a).Unmap().String()] = true
+			}
+			var deleted, kept []conntrack.Flow
+			for _, f := range [][4]string{{"10.1.0.2", "10.1.0.3", "10.2.0.1", "10.96.0.1"}, {"fd00::2", "fd00::3", "fd02::1", "fd96::1"}} {
+				client, service := f[2], f[3]
+				for i, backend := range f[:2] {
+					for port := range uint16(100) {
+						port += 1000 * uint16(i+1)
+						zoned := flow(client, backend, backend, port+400)
+						zoned.Zone = 7
+						all := []conntrack.Flow{flow(client, backend, backend, port), flow(client, service, backend, port+200), flow(backend, client, client, port), zoned}
+						for _, one := range all {
+							must(t, c.Create(one))
+						}
+						if doomed[backend] {
+							deleted = append(deleted, all...)
+						} else {
+							kept = append(kept, all...)
+						}
+					}
+				}
+			}
+			count, err := DeleteFlows(list)
+			must(t, err)
+			left, err := c.Dump(nil)
+			must(t, err)
+			if count != len(deleted) || len(left) != len(kept) {
+				t.Errorf("deleted %d and left %d, want %d and %d", count, len(left), len(deleted), len(kept))
+			}
+			for _, f := range kept {
+				_, err := c.Get(f)
+				must(t, err)
+			}
+		})
+	}
+	if _, err := DeleteFlows([]netip.Addr{{}}); err == nil {
+		t.Error("the zero address was accepted")
+	}
+}
+
+// BenchmarkDeleteFlows deletes 20,000 of 200,000 flows.
+func BenchmarkDeleteFlows(b *testing.B) {
+	for _, count := range []int{1, 110} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			if !exists(scratchDir) {
+				lacks(b, "root")
+			}
+			var addrs []netip.Addr
+			for i := range count {
+				addrs = append(addrs, netip.AddrFrom4([4]byte{10, 1, 0, byte(i + 1)}))
+			}
+			for b.Loop() {
+				b.StopTimer()
+				c := flows(b)
+				for i := range 200_000 {
+					backend := "10.3.0.1"
+					if i%10 == 0 {
+						backend = addrs[i/10%count].String()
+					}
+					must(b, c.Create(flow(fmt.Sprint("10.2.0.", 1+i/50_000), "10.96.0.1", backend, uint16(1+i%50_000))))
+				}
+				b.StartTimer()
+				if deleted, err := DeleteFlows(addrs); deleted != 20_000 || err != nil {
+					b.Fatal(deleted, err)
+				}
+			}
+		})
+	}
+}
+
+// wired is a pod's end of a veth pair, with the addresses 10.9.<id>.2 and fd09:<id>::2.
+type wired struct {
+	*process
+	inside *netlink.Handle
+	v4, v6 string
+}
+
+func (p *pod) wire(id int) wired {
+	n := p.n
+	w := wired{process: p.add(n.spawn("write", "", unix.CLONE_NEWNET)).release(), v4: fmt.Sprintf("10.9.%d.", id), v6: fmt.Sprintf("fd09:%d::", id)}
+	ns, err := netns.GetFromPid(w.cmd.Process.Pid)
+	must(n, err)
+	w.inside, err = netlink.NewHandleAt(ns)
+	must(n, err)
+	veth := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: fmt.Sprint("pod", id), MTU: 1500, TxQLen: -1}, PeerName: "eth0", PeerTxQLen: -1, PeerNamespace: netlink.NsFd(ns)}
+	must(n, netlink.LinkAdd(veth))
+	n.Cleanup(func() { _, _ = netlink.LinkDel(veth), ns.Close(); w.inside.Close() })
+	up := func(h *netlink.Handle, name, host string) {
+		link, err := h.LinkByName(name)
+		must(n, err)
+		must(n, h.LinkSetUp(link))
+		for _, text := range []string{w.v4 + host + "/24", w.v6 + host + "/64"} {
+			addr, err := netlink.ParseAddr(text)
+			must(n, err)
+			addr.Flags = unix.IFA_F_NODAD
+			must(n, h.AddrAdd(link, addr))
+		}
+	}
+	up(&netlink.Handle{}, veth.Name, "1")
+	up(w.inside, "eth0", "2")
+	return w
+}
+
+// blocked counts the pod's addresses to which the host's kernel refuses to send.
+func (w wired) blocked() (count int) {
+	for _, prefix := range []string{w.v4, w.v6} {
+		conn, err := net.Dial("udp", net.JoinHostPort(prefix+"2", "9"))
+		must(w.n, err)
+		if _, err := conn.Write([]byte("x")); err != nil {
+			count++
+		}
+		_ = conn.Close()
+	}
+	return count
+}
+
+func (w wired) up() bool {
+	link, err := w.inside.LinkByName("eth0")
+	must(w.n, err)
+	return link.Attrs().Flags&net.FlagUp != 0
+}
+
+func TestKillCutsOnlyThePodsOwnNetwork(t *testing.T) {
+	n := newNode(t)
+	c, spared := flows(t), n.pod()
+	a, b, hostNetwork := n.pod().wire(1), spared.wire(2), n.pod().writer()
+	// The killed pod also claims an address of the host.
+	link, err := a.inside.LinkByName("eth0")
+	must(t, err)
+	must(t, a.inside.AddrAdd(link, &netlink.Addr{IPNet: netlink.NewIPNet(net.ParseIP("10.9.2.1"))}))
+	dead := []conntrack.Flow{flow("10.2.0.1", "10.96.0.1", "10.9.1.2", 1), flow("fd09:1::2", "fd02::1", "fd02::1", 2)}
+	kept := []conntrack.Flow{flow("10.2.0.1", "10.96.0.1", "10.9.2.2", 3), flow("10.9.2.1", "10.2.0.1", "10.2.0.1", 4)}
+	for _, f := range append(dead, kept...) {
+		must(t, c.Create(f))
+	}
+
+	f := n.fence()
+	n.enforce(f, Order{Serial: 1, Pods: map[PodUID]Action{spared.uid: Run}, Others: Kill})
+	for _, one := range dead {
+		n.await("the flow is deleted", func() bool { _, err := c.Get(one); return err != nil })
+	}
+	n.await("the host-network pod is dead", hostNetwork.dead)
+	must(t, f.Close())
+	if a.up() || !b.up() || b.blocked() > 0 {
+		t.Errorf("links up: killed %v, spared %v", a.up(), b.up())
+	}
+	for _, one := range kept {
+		_, err := c.Get(one)
+		must(t, err)
+	}
+}
+
+func TestPauseBlocksAddressesUntilAnyProcessResumes(t *testing.T) {
+	n := newNode(t)
+	paused := n.pod()
+	a, b, first := paused.wire(1), n.pod().wire(2), n.fence()
+	n.enforce(first, Order{Serial: 1, Pods: map[PodUID]Action{paused.uid: Pause}})
+	n.await("both addresses are blocked", func() bool { return a.blocked() == 2 })
+	must(t, first.Close())
+	if !a.up() || a.blocked() != 2 || b.blocked() != 0 {
+		t.Error("the pause cut a link, ended with its process, or hit another pod")
+	}
+	n.enforce(n.fence(), Order{Serial: 2})
+	n.await("the addresses are free", func() bool { return a.blocked() == 0 })
+	a.awaitWrites(3)
+	if tables, err := new(nftables.Conn).ListTables(); len(tables) > 0 || err != nil {
+		t.Errorf("tables left: %v, %v", tables, err)
+	}
+}

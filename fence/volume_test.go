@@ -1,0 +1,246 @@
+package fence
+
+import (
+	"bytes"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+type disk struct{ image, device, kind string }
+
+func (n *node) disk(kind string) disk {
+	mkfs, err := exec.LookPath("mkfs." + kind)
+	if err != nil && kind == "xfs" {
+		n.Skip("needs mkfs.xfs")
+	} else if err != nil {
+		lacks(n, "mkfs."+kind)
+	}
+	d := disk{image: "/var/lib/" + rand.Text(), kind: kind}
+	image, err := os.Create(d.image)
+	must(n, err)
+	defer func() { _ = image.Close() }()
+	size := int64(16 << 20)
+	if kind == "xfs" {
+		size = 300 << 20
+	}
+	must(n, image.Truncate(size))
+	must(n, exec.Command(mkfs, "-q", d.image).Run())
+	control, err := os.Open("/dev/loop-control")
+	must(n, err)
+	defer func() { _ = control.Close() }()
+	n.await("a loop device is free", func() bool {
+		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
+		must(n, err)
+		d.device = fmt.Sprint("/dev/loop", number)
+		loop, err := os.OpenFile(d.device, os.O_RDWR, 0)
+		must(n, err)
+		n.Cleanup(func() { _ = loop.Close() })
+		return unix.IoctlLoopConfigure(int(loop.Fd()), &unix.LoopConfig{Fd: uint32(image.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}) == nil
+	})
+	return d
+}
+
+const kubelet = "/var/lib/kubelet"
+
+func (n *node) stage(root string, d disk) string {
+	dir := root + "/plugins/kubernetes.io/csi/driver/" + rand.Text() + "/globalmount"
+	n.mount(d.device, dir, d.kind, 0)
+	return dir
+}
+
+func (p *pod) publish(root, plugin, source string) string {
+	dir := fmt.Sprintf("%s/pods/%s/volumes/kubernetes.io~%s/%s", root, p.uid, plugin, rand.Text())
+	if plugin == "csi" {
+		dir += "/mount"
+	}
+	must(p.n, os.MkdirAll(source, 0o755))
+	p.n.mount(source, dir, "", unix.MS_BIND)
+	return dir
+}
+
+func (p *pod) subPath(root, source string) string {
+	dir := fmt.Sprintf("%s/pods/%s/volume-subpaths/data/app/0", root, p.uid)
+	must(p.n, os.MkdirAll(source, 0o755))
+	p.n.mount(source, dir, "", unix.MS_BIND)
+	return dir
+}
+
+func writable(dir string) bool { return os.WriteFile(dir+"/"+rand.Text(), nil, 0o600) == nil }
+
+func TestDirtyPagesReachTheDeviceOnlyWithoutDiscard(t *testing.T) {
+	for name, c := range map[string]struct {
+		kind, root string
+		action     Action
+	}{
+		"control":  {"ext4", kubelet, Kill},
+		"ext4":     {"ext4", kubelet, Discard},
+		"xfs":      {"xfs", kubelet, Discard},
+		"k0s":      {"ext4", "/var/lib/k0s/kubelet", Discard},
+		"microk8s": {"ext4", "/var/lib/snap/microk8s/common/var/lib/kubelet", Discard},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t)
+			d, p := n.disk(c.kind), n.pod()
+			staged := n.stage(c.root, d)
+			published, sub := p.publish(c.root, "csi", staged), p.subPath(c.root, staged+"/sub")
+			p.add(n.spawn("write", sub+"/data", 0)).release().awaitWrites(10)
+			marks := func() int {
+				image, err := os.ReadFile(d.image)
+				must(t, err)
+				return bytes.Count(image, []byte(dirtyMark))
+			}
+			order := Order{Serial: 1, Others: c.action}
+			first := n.fence()
+			n.enforce(first, order)
+			must(t, first.Close())
+			r := n.enforce(n.fence(), order)
+			if slices.Contains(r.Spent, p.uid) != (c.action == Discard) {
+				t.Errorf("report: %+v", r)
+			}
+			before := marks()
+			for _, dir := range []string{sub, published, staged} {
+				n.await("it is unmounted", func() bool { return unix.Unmount(dir, 0) == nil })
+			}
+			if reached := marks() > before; reached != (c.action == Kill) {
+				t.Errorf("dirty pages reached the device: %v", reached)
+			}
+		})
+	}
+}
+
+func TestDiscardLeavesWhatIsNotThePodsAlone(t *testing.T) {
+	const hostDir = "/var/lib/host"
+	for name, c := range map[string]struct {
+		mount   func(n *node, d disk, p, spared *pod) string
+		problem string
+	}{
+		"a folder of a host disk, by CSI": {mount: func(n *node, d disk, p, _ *pod) string {
+			n.mount(d.device, hostDir, d.kind, 0)
+			return p.publish(kubelet, "csi", hostDir+"/pv")
+		}},
+		"a folder of a disk that only the driver sees": {mount: func(n *node, d disk, p, _ *pod) string {
+			n.mount(d.device, hostDir, d.kind, 0)
+			defer func() { must(n, unix.Unmount(hostDir, 0)) }()
+			return p.publish(kubelet, "csi", hostDir+"/pv")
+		}},
+		"a whole host disk, by CSI": {problem: "also mounted at", mount: func(n *node, d disk, p, _ *pod) string {
+			n.mount(d.device, hostDir, d.kind, 0)
+			return p.publish(kubelet, "csi", hostDir)
+		}},
+		"a local volume": {mount: func(n *node, d disk, p, _ *pod) string {
+			n.mount(d.device, hostDir, d.kind, 0)
+			defer func() { must(n, unix.Unmount(hostDir, 0)) }()
+			return p.publish(kubelet, "local-volume", hostDir)
+		}},
+		"a subPath of a hostPath": {mount: func(n *node, d disk, p, _ *pod) string {
+			n.mount(d.device, hostDir, d.kind, 0)
+			return p.subPath(kubelet, hostDir)
+		}},
+		"the kubelet's own disk": {mount: func(n *node, d disk, p, _ *pod) string {
+			n.mount(d.device, kubelet, d.kind, 0)
+			return p.publish(kubelet, "csi", kubelet+"/pv")
+		}},
+		"a shared volume": {problem: "is not discarded", mount: func(n *node, d disk, p, spared *pod) string {
+			staged := n.stage(kubelet, d)
+			spared.publish(kubelet, "csi", staged)
+			return p.publish(kubelet, "csi", staged)
+		}},
+		"a volume shared by subPath": {problem: "is not discarded", mount: func(n *node, d disk, p, spared *pod) string {
+			staged := n.stage(kubelet, d)
+			spared.subPath(kubelet, staged+"/sub")
+			return p.publish(kubelet, "csi", staged)
+		}},
+		"another pod's volume": {mount: func(n *node, d disk, _, spared *pod) string {
+			return spared.publish(kubelet, "csi", n.stage(kubelet, d))
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := newNode(t)
+			p, spared := n.pod(), n.pod()
+			dir := c.mount(n, n.disk("ext4"), p, spared)
+			r := n.enforce(n.fence(), Order{Serial: 1, Pods: map[PodUID]Action{spared.uid: Run}, Others: Discard})
+			if !writable(dir) || len(r.Spent) > 0 {
+				t.Errorf("it was shut down: %+v", r)
+			}
+			if c.problem != "" && !mentions(c.problem)(r) {
+				t.Errorf("no problem mentions %q: %+v", c.problem, r)
+			}
+		})
+	}
+}
+
+func TestCoveredOrHungMountHarmsNoOther(t *testing.T) {
+	n := newNode(t)
+	p := n.pod()
+	direct := func(name string) string {
+		dir := fmt.Sprintf("%s/pods/%s/volumes/kubernetes.io~csi/%s", kubelet, p.uid, name)
+		n.mount(n.disk("ext4").device, dir+"/mount", "ext4", 0)
+		return dir
+	}
+	good, covered := direct("good")+"/mount", direct("covered")
+	// The path of the volume now leads to another disk, as it would after an unmount.
+	n.mount(n.disk("ext4").device, covered, "ext4", 0)
+	must(t, os.Mkdir(covered+"/mount", 0o755))
+	n.deadMount(direct("hung"))
+	must(t, os.MkdirAll("/var/lib/host", 0o755))
+	n.mount(covered, "/var/lib/host", "", unix.MS_BIND)
+
+	f := n.fence()
+	f.Enforce(Order{Serial: 1, Others: Discard})
+	n.await("the good volume is shut down", func() bool { return !writable(good) })
+	r := n.awaitReport(f, "the cover is noticed", mentions("another filesystem is mounted there"))
+	if r.Verified || !mentions("the kernel has not finished")(r) || !writable("/var/lib/host") {
+		t.Errorf("report: %+v", r)
+	}
+}
+
+func TestVolumeThatCannotBeShutDownIsNotVerified(t *testing.T) {
+	n := newNode(t)
+	other, raw := n.pod(), n.pod()
+	other.publish(kubelet, "csi", n.stage(kubelet, n.disk("ext2")))
+	n.mount("tmpfs", kubelet+"/plugins/kubernetes.io/csi/volumeDevices/publish/pv/"+string(raw.uid), "tmpfs", 0)
+	f := n.fence()
+	for uid, problem := range map[PodUID]string{other.uid: "it is ext2", raw.uid: "raw block"} {
+		f.Enforce(Order{Pods: map[PodUID]Action{uid: Discard}})
+		if r := n.awaitReport(f, problem, mentions(problem)); r.Verified {
+			t.Errorf("report: %+v", r)
+		}
+	}
+}
+
+func TestSpentLastsUntilTheLastUnmount(t *testing.T) {
+	n := newNode(t)
+	d, p := n.disk("ext4"), n.pod()
+	staged := n.stage(kubelet, d)
+	published := p.publish(kubelet, "csi", staged)
+	first := n.fence()
+	n.enforce(first, Order{Serial: 1, Others: Discard})
+	must(t, first.Close())
+	for _, root := range n.roots {
+		must(t, os.Remove(root+p.path))
+	}
+	must(t, unix.Unmount(published, 0))
+
+	second, want := n.fence(), []PodUID{p.uid}
+	if r := n.enforce(second, Order{Serial: 2}); !slices.Equal(r.Spent, want) || !slices.Equal(r.Present, want) {
+		t.Errorf("with the staging mount left: %+v", r)
+	}
+	must(t, second.Close())
+
+	// The same device comes back at the same place while nobody watches.
+	must(t, unix.Unmount(staged, 0))
+	n.mount(d.device, staged, d.kind, 0)
+	published = p.publish(kubelet, "csi", staged)
+	third := n.fence()
+	if r := n.enforce(third, Order{Serial: 3}); len(r.Spent) > 0 || !slices.Equal(r.Present, want) {
+		t.Errorf("with a fresh mount: %+v", r)
+	}
+	must(t, unix.Unmount(published, 0))
+	n.awaitReport(third, "the pod is gone", func(r Report) bool { return len(r.Present) == 0 })
+}
