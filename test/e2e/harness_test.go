@@ -1,0 +1,136 @@
+package e2e
+
+import (
+	"cmp"
+	"context"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/picket-dev/picket/test/lab"
+	"github.com/picket-dev/picket/test/programs"
+)
+
+const scenarioTimeout = 5 * time.Minute
+
+// A shape is a cluster that scenarios share.
+type shape struct {
+	name   string
+	config lab.Config
+	// install, if set, runs once on each new cluster.
+	install func(*env)
+	// settled, if set, runs after each scenario, once every fault has ended.
+	settled func(*env)
+}
+
+type scenario struct {
+	name  string
+	shape *shape
+	run   func(*env)
+	// spoils marks one that changes its cluster for good, so the next gets a new one.
+	spoils bool
+}
+
+var scenarios []scenario
+
+// register adds scenarios. Each file calls it from its init.
+func register(s ...scenario) { scenarios = append(scenarios, s...) }
+
+// TestScenarios runs the scenarios shape by shape. A cluster starts when a
+// selected scenario first needs it, and only one is alive at a time.
+func TestScenarios(t *testing.T) {
+	if err := programs.NeedRoot(); err != nil {
+		if os.Getenv("CI") == "true" {
+			t.Fatal(err)
+		}
+		t.Skip(err)
+	}
+	if testing.Short() {
+		t.Skip("scenarios take minutes")
+	}
+	ctx, stop := signal.NotifyContext(t.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	rank := map[bool]int{true: 1}
+	slices.SortStableFunc(scenarios, func(a, b scenario) int {
+		return cmp.Or(cmp.Compare(a.shape.name, b.shape.name), rank[a.spoils]-rank[b.spoils])
+	})
+	var r runner
+	defer r.discard(t)
+	for _, s := range scenarios {
+		if ctx.Err() != nil {
+			t.Fatal("interrupted")
+		}
+		t.Run(s.name, func(t *testing.T) { r.play(ctx, t, s) })
+	}
+}
+
+// runner holds the cluster that is alive.
+type runner struct {
+	shape   *shape
+	cluster *lab.Cluster
+}
+
+func (r *runner) play(ctx context.Context, t *testing.T, s scenario) {
+	// Only a scenario that ran to its end leaves a cluster fit for the next.
+	finished := false
+	defer func() {
+		if t.Failed() && r.cluster != nil && ctx.Err() == nil {
+			dir, err := r.cluster.Dump(s.name)
+			t.Logf("logs are in %s", dir)
+			if err != nil {
+				t.Log(err)
+			}
+		}
+		if !finished || t.Failed() || s.spoils {
+			r.discard(t)
+		}
+	}()
+
+	fresh := r.shape != s.shape
+	if fresh {
+		r.discard(t)
+		began := time.Now()
+		cluster, err := lab.Start(ctx, s.shape.config)
+		if err != nil {
+			t.Fatal(err)
+		}
+		r.shape, r.cluster = s.shape, cluster
+		t.Logf("cluster %s was ready in %s", s.shape.name, time.Since(began).Round(100*time.Millisecond))
+	}
+	bounded, cancel := context.WithTimeout(ctx, scenarioTimeout)
+	defer cancel()
+	e := &env{T: t, Cluster: r.cluster, ctx: bounded}
+	if fresh && s.shape.install != nil {
+		s.shape.install(e)
+	}
+	var err error
+	e.ns, err = e.NewNamespace(e.ctx, s.name)
+	e.ok(err)
+
+	s.run(e)
+
+	e.ok(e.Restore(e.ctx))
+	if s.shape.settled != nil {
+		s.shape.settled(e)
+	}
+	for _, check := range e.finalChecks {
+		check()
+	}
+	if !s.spoils && !t.Failed() {
+		e.ok(e.ns.Delete(e.ctx))
+	}
+	finished = true
+}
+
+func (r *runner) discard(t *testing.T) {
+	if r.cluster != nil {
+		if err := r.cluster.Close(); err != nil {
+			t.Error(err)
+		}
+	}
+	*r = runner{}
+}
