@@ -93,9 +93,9 @@ func TestEncodingsReadTheSame(t *testing.T) {
 
 // spellings maps a text to a plainer one that means the same.
 var spellings = map[string]string{
-	"# only a comment\n": "",
-	"---\n":              "",
-	"{}":                 "",
+	"# only a\u00a0comment\n": "",
+	"---\n":                   "",
+	"{}":                      "",
 	"rules:\napiServers:\nwatchdog:\nruntimeSocket:\n": "",
 
 	`dryRun: "Yes"`:                          "dryRun: true",

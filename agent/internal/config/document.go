@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf16"
@@ -63,14 +64,23 @@ func plainText(data []byte) (string, error) {
 		if !utf8.ValidString(line) {
 			return "", errorAt(i+1, "this line is not valid UTF-8; save the file as UTF-8")
 		}
-		for _, r := range line {
-			if unicode.IsControl(r) && r != '\t' || strings.ContainsRune("\u2028\u2029\ufeff\ufffe\uffff", r) {
-				return "", errorAt(i+1, "this line holds the invisible character %U; remove it", r)
+		beforeComment, _, _ := strings.Cut(line, "#")
+		for at, r := range line {
+			if forbidden(r) || at < len(beforeComment) && passesForSpace(r) {
+				return "", errorAt(i+1, "this line holds the invisible character %U; remove it, or type a plain space", r)
 			}
 		}
 	}
 	return text, nil
 }
+
+// forbidden includes the separators that the parser would count as line ends.
+func forbidden(r rune) bool {
+	return unicode.IsControl(r) && r != '\t' || strings.ContainsRune("\u2028\u2029\ufeff\ufffe\uffff", r)
+}
+
+// passesForSpace finds what comes with text pasted from a web page.
+func passesForSpace(r rune) bool { return r != ' ' && unicode.In(r, unicode.Zs, unicode.Cf) }
 
 // utf16Order recognises UTF-16 by its mark, or by a first character in ASCII.
 func utf16Order(data []byte) binary.ByteOrder {
@@ -87,6 +97,7 @@ func utf16Order(data []byte) binary.ByteOrder {
 
 var (
 	parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
+	gluedValue   = regexp.MustCompile(`^ *[A-Za-z]+[:=]\S`)
 	tabIndent    = regexp.MustCompile(`^[ -]*\t`)
 )
 
@@ -106,6 +117,10 @@ func syntaxError(text string, err error) error {
 	}
 	if tabIndent.MatchString(all[low-1]) {
 		return errorAt(low, "this line is indented with a tab, which YAML forbids; use spaces")
+	}
+	// "key:value" is valid text to YAML, which then fails at a later key.
+	if i := slices.IndexFunc(all[:low], gluedValue.MatchString); i >= 0 {
+		return errorAt(i+1, `write this line as "key: value", with a colon and a space`)
 	}
 	return errorAt(low, "not valid YAML: %s; check the indentation, quotes and colons up to this line",
 		parserPrefix.ReplaceAllString(err.Error(), ""))
