@@ -6,6 +6,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -207,5 +208,36 @@ func TestCgroupCheckNamesTheCause(t *testing.T) {
 func TestNewNeedsHostRoot(t *testing.T) {
 	if _, err := New(Config{}); err == nil {
 		t.Fatal("New accepted an empty HostRoot")
+	}
+}
+
+// BenchmarkKill times one order against 110 pods whose writers keep every core busy.
+func BenchmarkKill(b *testing.B) {
+	n := newNode(b)
+	f := n.fence()
+	var lastWrite, returned, verified time.Duration
+	for b.Loop() {
+		var writers []*process
+		for range 110 {
+			writers = append(writers, n.pod().nameAs("default").add(n.spawn("write", "", unix.CLONE_NEWNET)))
+		}
+		for _, w := range writers {
+			w.release().awaitWrites(1)
+		}
+		began, last := time.Now(), time.Duration(0)
+		f.Enforce(Order{Others: Kill})
+		returned += time.Since(began)
+		n.awaitReport(f, "verified", func(r Report) bool { return r.Verified })
+		verified += time.Since(began)
+		for _, w := range writers {
+			info, err := os.Stat(w.path)
+			must(b, err)
+			last = max(last, info.ModTime().Sub(began))
+		}
+		lastWrite += last
+		f.Enforce(Order{})
+	}
+	for unit, total := range map[string]time.Duration{"ms/last-write": lastWrite, "ms/return": returned, "ms/verified": verified} {
+		b.ReportMetric(total.Seconds()*1000/float64(b.N), unit)
 	}
 }

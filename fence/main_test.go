@@ -68,7 +68,7 @@ func hierarchies() map[string]string {
 }
 
 func runInNamespaces() (err error) {
-	name := "picket-test-" + rand.Text()
+	env, name := fetchRuntimes(), "picket-test-"+rand.Text()
 	var scratch []string
 	for _, dir := range hierarchies() {
 		if dir == cgroupRoot {
@@ -85,7 +85,7 @@ func runInNamespaces() (err error) {
 		return err
 	}
 	cmd := exec.Command("/proc/self/exe", os.Args[1:]...)
-	cmd.Env = append(os.Environ(), roleEnv+"=init", scratchEnv+"="+name)
+	cmd.Env = append(env, roleEnv+"=init", scratchEnv+"="+name)
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = os.Stdout, os.Stderr, []*os.File{childEnd}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID}
 	ossignal.Notify(make(chan os.Signal, 1), os.Interrupt) // The child gets it too; stay to clean up.
@@ -116,7 +116,7 @@ func setUpNamespaces() error {
 	for name, dir := range hierarchies() {
 		errs = append(errs, mount(dir+"/"+os.Getenv(scratchEnv), scratchDir+"/"+name, "", unix.MS_BIND))
 	}
-	return errors.Join(append(errs, mount("tmpfs", cgroupRoot, "tmpfs", 0))...)
+	return errors.Join(append(errs, unix.Unmount(cgroupRoot, unix.MNT_DETACH), mount("tmpfs", cgroupRoot, "tmpfs", 0))...)
 }
 
 func mount(source, target, kind string, flags uintptr) error {

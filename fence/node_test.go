@@ -17,7 +17,7 @@ import (
 
 // node is a host with one cgroup version and one driver's names.
 type node struct {
-	*testing.T
+	testing.TB
 	v2, systemd bool
 	prefix      string // a slice that the kubelet's tree lies under
 	roots       []string
@@ -59,13 +59,13 @@ func eachLayout(t *testing.T, test func(*node)) {
 	}
 }
 
-func newNode(t *testing.T) *node { return newNodeOf(t, !exists(scratchDir+"/freezer"), false) }
+func newNode(t testing.TB) *node { return newNodeOf(t, !exists(scratchDir+"/freezer"), false) }
 
-func newNodeOf(t *testing.T, v2, systemd bool) *node {
+func newNodeOf(t testing.TB, v2, systemd bool) *node {
 	if os.Getpid() != 1 {
 		lacks(t, "root")
 	}
-	n := &node{T: t, v2: v2, systemd: systemd}
+	n := &node{TB: t, v2: v2, systemd: systemd}
 	n.cfg = Config{HostRoot: "/proc/1/root", RunDir: "/var/lib/run", OwnNamespace: "picket-system"}
 	n.mount("tmpfs", "/var/lib", "tmpfs", 0)
 	n.mount("tmpfs", "/var/log/pods", "tmpfs", 0)

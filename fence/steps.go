@@ -97,11 +97,12 @@ func (f *Fence) findNetworks() {
 		asked++
 		go func() { results <- result{h, network.Of(proc.Oldest(h.pod.Mains()))} }()
 	}
-	for timeout := time.After(procWait); asked > 0; asked-- {
+	// The wait starts again with each answer, so a busy machine is not taken for a stuck one.
+	for ; asked > 0; asked-- {
 		select {
 		case r := <-results:
 			r.hold.network = r.ns
-		case <-timeout:
+		case <-time.After(procWait):
 			f.cfg.Logger.Warn("Some pods' networks were not found in time, and will not be cut", "pods", asked)
 			return
 		}

@@ -50,6 +50,9 @@ const kubelet = "/var/lib/kubelet"
 
 func (n *node) stage(root string, d disk) string {
 	dir := root + "/plugins/kubernetes.io/csi/driver/" + rand.Text() + "/globalmount"
+	if root != kubelet {
+		dir += "/volume-id" // As Ceph's driver does.
+	}
 	n.mount(d.device, dir, d.kind, 0)
 	return dir
 }

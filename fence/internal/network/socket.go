@@ -13,8 +13,9 @@ import (
 // socket speaks ctnetlink one datagram at a time. The netlink libraries gather a
 // whole dump before they return it, which takes hundreds of MiB on a busy node.
 type socket struct {
-	fd  int
-	buf []byte
+	fd       int
+	buf      []byte
+	messages []syscall.NetlinkMessage
 }
 
 const nfgenmsgLen = 4
@@ -35,13 +36,24 @@ func (s *socket) send(messages []byte) error {
 	return unix.Sendto(s.fd, messages, 0, &unix.SockaddrNetlink{Family: unix.AF_NETLINK})
 }
 
-// receive never waits: the kernel has answered by the time a call returns.
+// receive never waits: the kernel has answered by the time a call returns. The
+// next call overwrites the messages.
 func (s *socket) receive() ([]syscall.NetlinkMessage, error) {
 	n, _, err := unix.Recvfrom(s.fd, s.buf, unix.MSG_DONTWAIT)
 	if err != nil {
 		return nil, err
 	}
-	return syscall.ParseNetlinkMessage(s.buf[:n])
+	s.messages = s.messages[:0]
+	for rest := s.buf[:n]; len(rest) >= unix.NLMSG_HDRLEN; {
+		size := int(native.Uint32(rest))
+		if size < unix.NLMSG_HDRLEN || size > len(rest) {
+			return nil, errors.New("truncated netlink message")
+		}
+		header := syscall.NlMsghdr{Type: native.Uint16(rest[4:])}
+		s.messages = append(s.messages, syscall.NetlinkMessage{Header: header, Data: rest[unix.NLMSG_HDRLEN:size]})
+		rest = rest[min(align(size), len(rest)):]
+	}
+	return s.messages, nil
 }
 
 // dump hands each entry's attributes to visit, which must not keep them.

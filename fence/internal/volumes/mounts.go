@@ -13,10 +13,11 @@ import (
 )
 
 // The kubelet's layout below its root. The root itself is left open, because it
-// differs by distribution and flag, and is often mounted in several places.
+// differs by distribution and flag, and is often mounted in several places. Some
+// drivers, such as Ceph's, stage in a folder below the one they are given.
 var (
 	podMount = regexp.MustCompile(`/pods/([0-9a-f-]{32,36})/(?:volumes/([^/]+)/[^/]+(?:/mount)?|volume-subpaths/[^/]+/[^/]+/[^/]+)$`)
-	staging  = regexp.MustCompile(`/plugins/kubernetes\.io/(?:csi/.+/globalmount|(?:iscsi|fc|rbd)/.+)$`)
+	staging  = regexp.MustCompile(`/plugins/kubernetes\.io/(?:csi/.+/globalmount(?:/[^/]+)?|(?:iscsi|fc|rbd)/.+)$`)
 	rawBlock = regexp.MustCompile(`/plugins/kubernetes\.io/([^/]+)/volumeDevices/.+/([0-9a-f-]{32,36})$`)
 )
 
