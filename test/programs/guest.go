@@ -5,7 +5,7 @@ func init() {
 	bundles = append(bundles,
 		bundle{
 			name:     "qemu",
-			debian:   []string{"qemu-system-x86", "qemu-system-data", "seabios"},
+			debian:   []string{"qemu-system-x86", "qemu-system-common", "qemu-system-data", "seabios"},
 			programs: map[string]string{"qemu-system-x86_64": "usr/bin/qemu-system-x86_64"},
 		},
 		bundle{

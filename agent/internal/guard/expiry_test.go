@@ -1,7 +1,9 @@
 package guard
 
 import (
+	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -31,16 +33,26 @@ func TestFencesAtTheDeadline(t *testing.T) {
 	}
 }
 
-func TestSurvivesTheAgentsCgroup(t *testing.T) {
+func TestSurvivesTheAgentsContainer(t *testing.T) {
 	onNode(t, func(n *node) {
 		writer := n.startPod(writerPod)
 		container := podCgroup(agentPod) + "/agent"
 		n.set(func(s *script) { s.Want = true })
-		agent := n.start("agent", "TEST_CGROUP="+container)
+		image, err := os.ReadFile("/proc/self/exe")
+		must(n.T, err)
+		must(n.T, os.WriteFile("/run/image", image, 0o700))
+		cmd := exec.Command("/run/image", "agent")
+		cmd.Env = append(os.Environ(), "TEST_CGROUP="+container)
+		output, err := cmd.StdoutPipe()
+		must(n.T, err)
+		cmd.Stderr = cmd.Stdout
+		must(n.T, cmd.Start())
+		agent := findProcess(cmd.Process.Pid)
 		n.until("Check passes", func() bool { return n.status(agent).Check == "" })
 		guard := n.only("guard", nil)
 		n.set(func(s *script) { s.Armed = true }, agent)
 
+		must(n.T, os.Remove("/run/image"))
 		for _, top := range hierarchies(cgroupRoot) {
 			members, err := os.ReadFile(filepath.Join(top, container, "cgroup.procs"))
 			must(n.T, err)
@@ -51,6 +63,9 @@ func TestSurvivesTheAgentsCgroup(t *testing.T) {
 			}
 		}
 		n.until("the agent is dead", agent.exited)
+		// A runtime waits for the end of a container's output.
+		_, err = io.ReadAll(output)
+		must(n.T, err)
 		standIn := n.only("stand-in", nil)
 		for _, top := range hierarchies(cgroupRoot) {
 			n.until("the container's cgroup can be removed", func() bool { return unix.Rmdir(filepath.Join(top, container)) == nil })

@@ -109,7 +109,7 @@ func TestWatchdogIsStoppedByADisarm(t *testing.T) {
 	})
 }
 
-// softdog takes at most 65535 s and at least 1 s, so it is the guard's limit that is made too short.
+// softdog refuses a timeout below one second, and keeps the one that it had.
 func TestWatchdogWithTooLongATimeoutIsRefused(t *testing.T) {
 	inGuest(t, func(n *node) {
 		d, err := openDevice("/", "/dev/watchdog")
@@ -150,7 +150,7 @@ func TestResetWhenTheFenceFails(t *testing.T) {
 	inGuest(t, func(n *node) {
 		n.startPod(writerPod)
 		agent, _ := n.arm(unchanged)
-		must(n.T, unix.Mount("", cgroupRoot, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""))
+		must(n.T, unix.Mount("tmpfs", cgroupRoot, "tmpfs", 0, ""))
 		n.set(func(s *script) { s.Deadline = soon() }, agent)
 		n.set(func(s *script) { s.Fenced = true }, agent)
 		n.awaitReset()
