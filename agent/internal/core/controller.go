@@ -27,7 +27,9 @@ type sighting struct {
 	since Instant
 	// waitFrom is when the node's grace after the last outage ends (rule 17).
 	waitFrom Instant
-	calm     spell
+	// accused and calm are since when most of its jurors report it, and since when
+	// nothing speaks against it.
+	accused, calm spell
 }
 
 // Marks is what picket has put on a Node.
@@ -110,6 +112,7 @@ func (c *Controller) open(now Instant, s *sighting) Case {
 	if lease.State != Armed || accusers <= len(lease.Jury)/2 {
 		k.Accused = ""
 	}
+	s.accused.set(now, k.Accused != "")
 
 	inTouch := now.Since(c.contactAt) <= t.Term && now >= s.waitFrom
 	waited := now.Since(max(s.since, s.waitFrom)) >= t.wait() // rule 9
@@ -119,7 +122,8 @@ func (c *Controller) open(now Instant, s *sighting) Case {
 		k.blocked = ReasonLeaseBehind
 	case lease.State == Fenced || votes >= lease.Jury.Votes(): // rules 11 and 8
 		k.ripe = true
-	case k.Accused != "" && now.Since(s.since) >= 2*t.wait():
+	case s.accused.lasted(now, t.Grace+2*t.wait()):
+		// Even a node that lost only the API has fenced and been voted on by now.
 		k.blocked = ReasonTooFewVotes
 	}
 

@@ -1,0 +1,167 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+const (
+	// stopTime is how long an agent tries to disarm after SIGTERM.
+	stopTime    = 4 * sec
+	crashWindow = time.Minute
+	crashLoop   = 3
+)
+
+// agent is one agent process. It drives core.Agent as the real one does.
+type agent struct {
+	w    *world
+	node *node
+	core *core.Agent
+	pod  *pod
+
+	standIn, stopping, dead bool
+	// hung means that the process is stopped, and backlog is what awaits it.
+	hung    bool
+	backlog []func()
+
+	wakeAt time.Duration
+	wake   func()
+	watch  watch
+	saving *core.Stored
+	metAt  [maxNodes]time.Duration
+	listed [maxNodes]bool
+}
+
+func (n *node) startAgent(p *pod, standIn bool) {
+	w, g := n.w, &n.guard
+	if n.agent != nil {
+		n.agent.end()
+	}
+	n.watchDeadline()
+	start := core.Start{
+		Self:     core.Self{Node: n.name, NodeUID: n.uid, BootID: n.bootID, AgentPod: p.uid, Zone: n.zone},
+		Settings: n.settings,
+		Epoch:    w.rand.Uint64(),
+		Juror:    core.JurorID(w.unique("juror")),
+		Stored:   n.disk.stored,
+		Guard:    g.post,
+	}
+	start.Guard.Fenced = g.post.Fenced || g.fired
+	a := &agent{w: w, node: n, pod: p, standIn: standIn, watch: watch{behind: true}}
+	a.core, n.agent, g.pod = core.NewAgent(a.now(), start), a, p
+	a.wake = func() {
+		if w.now == a.wakeAt && !a.dead && !a.hung {
+			a.step()
+		}
+	}
+	w.detail(n.name, "agent starts in %s: stand-in %t, disk %t, guard %+v", p.uid, standIn, start.Stored != nil, start.Guard)
+
+	g.crashes = slices.DeleteFunc(g.crashes, func(at time.Duration) bool { return w.now-at > crashWindow })
+	checks := w.upTo(300 * ms)
+	if len(g.crashes) >= crashLoop {
+		a.core.SetUnfit(core.ReasonCrashLoop, "")
+		checks = crashWindow
+	}
+	w.after(checks, func() { a.input(func() { a.core.SetUnfit("", "") }) })
+	if n.crashing {
+		w.after(sec+w.upTo(sec), a.crash)
+	}
+	if standIn && !p.present {
+		a.stop(true)
+	}
+	a.gossip()
+	a.follow()
+	a.step()
+}
+
+func (a *agent) now() core.Instant { return a.node.clock.read(a.w.now) }
+
+// input gives the core a piece of news, as soon as the process runs.
+func (a *agent) input(news func()) {
+	switch {
+	case a.dead:
+	case a.hung:
+		a.backlog = append(a.backlog, news)
+	default:
+		news()
+		a.step()
+	}
+}
+
+func (a *agent) resume() {
+	backlog := a.backlog
+	a.hung, a.backlog = false, nil
+	for _, news := range backlog {
+		a.input(news)
+	}
+	a.input(func() {})
+}
+
+func (a *agent) stepAfterPacket() {
+	post, t := &a.node.guard.post, &a.node.settings.Timing
+	if !a.w.lazy || post.Armed && !post.Fenced && post.Deadline.Since(a.now()) < t.Term-t.Suspect {
+		a.step()
+	}
+}
+
+func (a *agent) step() {
+	n, g := a.node, &a.node.guard
+	out := a.core.Step(a.now())
+	n.watchDeadline()
+	if g.fired && !out.Guard.Fenced {
+		a.core.GuardFenced(a.now())
+		a.step()
+		a.carryOut(&out)
+		return
+	}
+	if out.Guard.Fenced && !g.post.Fenced {
+		a.w.checkFence(n)
+	}
+	g.post, g.onExpiry, g.fired = out.Guard, out.OnExpiry, false
+	n.fence.enforce(n, out.Order, a)
+	n.watchDeadline()
+	a.carryOut(&out)
+
+	if a.stopping && a.core.Done(a.now()) {
+		a.exit()
+	} else if at := max(n.clock.when(out.Wake), a.w.now+1); a.wakeAt <= a.w.now || at < a.wakeAt {
+		a.wakeAt = at
+		a.w.agenda.push(at, a.wake)
+	}
+}
+
+func (a *agent) stop(podGone bool) {
+	a.stopping = true
+	a.core.Stop(podGone)
+}
+
+// terminate is SIGTERM.
+func (a *agent) terminate() {
+	if !a.stopping {
+		a.stopping = true
+		a.w.after(stopTime, a.exit)
+		a.input(func() { a.stop(false) })
+	}
+}
+
+func (a *agent) crash() {
+	if !a.dead {
+		a.node.guard.crashes = append(a.node.guard.crashes, a.w.now)
+		a.exit()
+	}
+}
+
+func (a *agent) exit() {
+	if !a.dead {
+		a.w.detail(a.node.name, "agent exits")
+		a.end()
+		a.node.replaceAgent()
+	}
+}
+
+func (a *agent) end() {
+	a.abandonSave()
+	a.dead, a.node.agent = true, nil
+}

@@ -1,0 +1,123 @@
+package sim
+
+import "time"
+
+// chaos piles up any faults. Only overlap and the final recovery are judged.
+func (a *author) chaos() {
+	t := a.timing
+	restore := a.oneIn(10)
+	steps := 4 + a.IntN(12)
+	backupAt := a.IntN(steps)
+	for i := range steps {
+		if restore && i == backupAt {
+			a.line("backup")
+		}
+		pick(a, a.cutFault, a.cutFault, a.networkFault, a.apiFault, a.apiFault, a.nodeFault, a.nodeFault, a.replicaFault, a.change, a.repair)()
+		a.wait(pick(a, 100*ms, t.Suspect, t.Term, 2*t.Term))
+	}
+	if restore {
+		a.line("api down")
+		a.line("restore")
+		a.line("run %v", 4*t.Term/3)
+		if a.oneIn(2) {
+			a.line("controller c2 restart")
+		}
+		a.line("api up")
+	}
+	a.wait(3 * t.Term)
+	a.line("join all")
+}
+
+func (a *author) cutFault() {
+	a.line("%s %s", pick(a, "isolate", "isolate", "isolate", "split", "api cut"), a.some())
+}
+
+func (a *author) networkFault() {
+	switch a.IntN(6) {
+	case 0:
+		a.line("loss %d%%", pick(a, 5, 20, 50, 80))
+	case 1:
+		a.line("jitter %v", a.upTo(2*a.timing.Term))
+	case 2:
+		a.line("delay %s %s %v", a.some(), a.some(), a.upTo(a.timing.Term))
+	case 3:
+		a.line("cut %s %s", a.victim, a.anyNode())
+	default:
+		a.line("drop %s %s", a.some(), a.some())
+	}
+}
+
+func (a *author) apiFault() {
+	switch a.IntN(8) {
+	case 0:
+		a.line("api down")
+		a.wait(2 * a.timing.Term)
+		a.line("api up")
+	case 1, 2:
+		a.line("lag %s %v %s", pick(a, "agent", "kubelet"), a.upTo(30*sec), a.some())
+	default:
+		a.line("api %s %s", pick(a, accessMute, accessLate, accessSlow, accessRefuse, accessFlaky), a.some())
+	}
+}
+
+func (a *author) nodeFault() {
+	if a.oneIn(5) {
+		n := a.some()
+		a.line("power-off %s", n)
+		a.wait(2 * a.timing.Term)
+		a.line("power-on %s", n)
+		return
+	}
+	a.line("%s %s", pick(a, "crash", "crash", "wipe", "wipe", "hang", "crash-loop", "disk hang", "disk fail", "unkillable", "kubelet stop"), a.some())
+}
+
+func (a *author) replicaFault() {
+	c := pick(a, "c1", "c2")
+	switch a.IntN(6) {
+	case 0:
+		a.line("controller %s restart", c)
+	case 1:
+		a.line("controller %s lag %v", c, a.upTo(20*sec))
+	case 2:
+		a.line("controller %s api %s", c, pick(a, accessCut, accessFlaky, accessSlow))
+	default:
+		a.line("controller %s stall %s", c, pick(a, stageAny, stagePods, stageLease, stageMarks, stageOutOfService, stageWrite, stageDelete))
+	}
+}
+
+func (a *author) change() {
+	switch a.IntN(10) {
+	case 0:
+		a.line("profile %s %s", pick(a, "brisk", "coarse", "relaxed"), a.some())
+	case 1:
+		a.line("dry-run %s %s", pick(a, "on", "on", "off"), a.some())
+	case 2:
+		a.line("rollout %s", a.some())
+	case 3:
+		a.line("%s", pick(a, "uninstall", "clock-step 1h "+a.some(), "evict a", "evict b"))
+	case 4:
+		n := a.anyNode()
+		a.line("leave %s", n)
+		if a.oneIn(2) {
+			a.wait(20 * time.Second)
+			a.line("join %s", n)
+		}
+	case 5, 6:
+		a.line("delete-lease %s", a.some())
+	default:
+		a.line("mode %s %s", pick(a, "a", "b"), a.mode())
+	}
+}
+
+func (a *author) repair() {
+	switch a.IntN(6) {
+	case 0, 1:
+		a.line("heal")
+	case 2:
+		a.line("mend %s all", a.some())
+	case 3:
+		a.line("controller %s wake", pick(a, "c1", "c2"))
+	default:
+		a.line("%s %s", pick(a, "api ok", "api ok", "wake"), a.some())
+	}
+}

@@ -1,0 +1,170 @@
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+// The ways in which a run can break a promise.
+var (
+	ErrOverlap    = errors.New("overlap")
+	ErrMassFence  = errors.New("false alarm")
+	ErrNoFailover = errors.New("no failover")
+	ErrNoRecovery = errors.New("no recovery")
+)
+
+// recoveryLimit allows for the longest hold-down.
+const recoveryLimit = 15 * time.Minute
+
+// checker judges a run by what happens to processes and API objects. It knows
+// nothing of permits, votes or the rules.
+type checker struct {
+	broken error
+	// noFence and noRelease say what the script's faults must not lead to.
+	noFence, noRelease bool
+	// assuming means that the script may leave the documented assumptions, and that
+	// the pods which this touches are not judged.
+	assuming bool
+	tally    Tally
+}
+
+// Tally counts what happened in a run.
+type Tally struct {
+	// Fences and Releases count nodes that fenced and pods that were deleted.
+	Fences, Releases int
+	// Excused counts overlaps that fell outside the protocol's assumptions.
+	Excused int
+	// Time is how much simulated time passed.
+	Time time.Duration
+}
+
+// standing is what the checker knows of a pod.
+type standing struct {
+	// listed: a revocation names it. learned: its node has read that. released:
+	// picket has had it deleted.
+	listed, learned, released bool
+	// excuse names the assumption that does not hold for it.
+	excuse string
+}
+
+func (w *world) fail(promise error, format string, args ...any) {
+	if w.broken == nil {
+		w.broken = fmt.Errorf("%w: %s", promise, fmt.Sprintf(format, args...))
+		w.say("!!!", "%v", w.broken)
+	}
+}
+
+func (w *world) overlap(p *pod, what string) {
+	if w.assuming && p.excuse != "" {
+		w.tally.Excused++
+		w.say("!", "outside the assumptions (%s): %s %s", p.excuse, p.uid, what)
+		return
+	}
+	w.fail(ErrOverlap, "%s %s on %s", p.uid, what, p.node.name)
+}
+
+// checkRelease is promise 1 at a deletion. boot is the one that the replica read.
+func (w *world) checkRelease(p *pod, boot core.BootID) {
+	w.tally.Releases++
+	p.released = true
+	if n := p.node; n.kubelet.registered && n.bootID != boot {
+		p.excuse = "the node came back from a reboot between a replica's read and its deletion"
+	}
+	if p.process == running {
+		w.overlap(p, "is released while it runs")
+	}
+}
+
+// checkRun is promise 1 ever after.
+func (w *world) checkRun(p *pod) {
+	if p.released {
+		w.overlap(p, "runs again after its release")
+	}
+}
+
+func (w *world) checkFence(n *node) {
+	w.tally.Fences++
+	if w.noFence {
+		w.fail(ErrMassFence, "%s fences", n.name)
+	}
+}
+
+func (w *world) checkRevoke(n *node) {
+	if w.noFence || w.noRelease {
+		w.fail(ErrMassFence, "%s is revoked", n.name)
+	}
+	t, listed := n.object.lease.Timing, releasedUIDs(n.object.lease)
+	for _, p := range n.pods {
+		if slices.Contains(listed, p.uid) {
+			p.listed = true
+			if n.rolledBack && w.now-w.api.upAt > t.Grace+t.Term {
+				p.excuse = "the node did not write its Lease in time after a restore"
+			}
+		}
+	}
+}
+
+func (n *node) learn(released []core.ReleasedPod) {
+	for _, r := range released {
+		for _, p := range n.pods {
+			p.learned = p.learned || p.uid == r.UID
+		}
+	}
+}
+
+// restored notes what an etcd restore means for a pod.
+func (w *world) restored(p *pod) {
+	if p.listed && !p.learned {
+		p.excuse = "a restore undid a revocation that the node had not read"
+	}
+	// The API wants the pod again, and has forgotten its replacement.
+	p.released = p.released && !p.object.exists
+}
+
+// unwell says what keeps the cluster from being whole, or nothing.
+func (w *world) unwell() string {
+	for _, n := range w.nodes {
+		switch lease := n.object.lease; {
+		case !n.member:
+		case lease == nil || n.agent == nil || n.agent.standIn || n.agent.stopping || lease.AgentPod != n.agent.pod.uid:
+			return string(n.name) + " has no agent or no Lease"
+		case lease.State != core.Armed || !n.guard.post.Armed || lease.BootID != n.bootID:
+			return string(n.name) + " is not armed"
+		case n.guard.post.Fenced || lease.Held || n.holding():
+			return string(n.name) + " holds pods"
+		case n.object.marks != core.Marks{}:
+			return string(n.name) + " is tainted"
+		}
+	}
+	for _, l := range w.workloads {
+		if p := l.current(); p == nil || p.process != running || p.object.terminating {
+			return l.name + " does not run"
+		}
+	}
+	return ""
+}
+
+// expectRecovery is promise 4.
+func (w *world) expectRecovery() {
+	if !w.runUntil(recoveryLimit, func() bool { return w.unwell() == "" }) {
+		w.fail(ErrNoRecovery, "%s", w.unwell())
+	}
+}
+
+// expectMoved waits until every pod that can leave the nodes runs elsewhere.
+func (w *world) expectMoved(nodes []*node) {
+	t := nodes[0].settings.Timing
+	limit := 3*core.KubeletSilence + 4*(t.Renewal+t.Grace+t.Term)
+	if !w.runUntil(limit, func() bool {
+		return !slices.ContainsFunc(w.workloads, func(l *workload) bool {
+			p := l.current()
+			return !l.bare && (p == nil || p.object.mode != core.ModeExempt && (p.process != running || slices.Contains(nodes, p.node)))
+		})
+	}) {
+		w.fail(ErrNoFailover, "pods have not moved in %v", limit)
+	}
+}

@@ -1,0 +1,165 @@
+package sim
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+// do carries out a command. docs/simulator.md lists them all.
+func (c *command) do(verb string) {
+	if (verb == "cluster") != (len(c.nodes) == 0) {
+		c.reject(verb)
+		return
+	}
+	switch verb {
+	case "cluster":
+		c.cluster()
+	case "pod":
+		l := &workload{volume: c.flag("volume"), bare: c.flag("bare"), name: c.word(), mode: core.ModeFence}
+		on := c.group()
+		if len(c.words) > 0 {
+			l.mode = c.mode()
+		}
+		if c.err == nil {
+			c.workloads = append(c.workloads, l)
+			c.place(l, on[0])
+		}
+	case "start":
+		c.start()
+	case "run":
+		c.run(c.duration())
+	case "heal":
+		c.heal()
+	case "expect":
+		c.expect()
+	case "controller":
+		c.controller()
+	default:
+		if !c.breakNetwork(verb) && !c.breakNode(verb) && !c.administer(verb) {
+			c.reject(verb)
+		}
+	}
+}
+
+// cluster builds the nodes, and two replicas: c1 on n1, and c2 beside the API.
+func (c *command) cluster() {
+	w := c.world
+	w.lazy, w.assuming = c.flag("lazy"), c.flag("assuming")
+	twoNodes := c.flag("two-nodes")
+	size := c.number(maxNodes)
+	settings := core.Settings{Timing: c.timing(), TwoNodes: twoNodes}
+	zones := []string{""}
+	if c.flag("zones") {
+		zones = strings.Split(c.word(), ",")
+	}
+	if size == 0 {
+		c.reject("0")
+		return
+	}
+	for i := range size {
+		n := &node{w: w, index: i, name: core.NodeName("n" + strconv.Itoa(i+1)), zone: zones[i%len(zones)], access: accessOK, settings: settings}
+		w.nodes = append(w.nodes, n)
+		n.join()
+		w.every(kubeletSync, n.tick)
+	}
+	own := accessOK
+	w.replicas = []*replica{{w: w, name: "c1", access: &w.nodes[0].access}, {w: w, name: "c2", access: &own}}
+	for _, r := range w.replicas {
+		r.restart()
+		w.every(core.ProbeInterval, r.tick)
+	}
+	w.every(sec, w.reconcile)
+}
+
+// start waits, off the record, until the cluster is whole and has been for a while.
+func (c *command) start() {
+	log := c.log
+	if !c.verbose {
+		c.log = nil
+	}
+	c.expectRecovery()
+	t := c.nodes[0].settings.Timing
+	c.run(t.Grace + c.upTo(t.Renewal))
+	c.log, c.origin = log, c.now
+}
+
+func (c *command) expect() {
+	switch oneOf(c, "recovery", "moved", "no-fence", "no-release", "anything") {
+	case "recovery":
+		c.expectRecovery()
+	case "moved":
+		if nodes := c.group(); c.err == nil {
+			c.expectMoved(nodes)
+		}
+	case "no-fence":
+		c.noFence = true
+	case "no-release":
+		c.noRelease = true
+	default:
+		c.noFence, c.noRelease = false, false
+	}
+}
+
+func (c *command) controller() {
+	r := c.replicas[0]
+	if oneOf(c, "c1", "c2") == "c2" {
+		r = c.replicas[1]
+	}
+	switch oneOf(c, "stop", "stall", "wake", "restart", "lag", "api") {
+	case "stop":
+		r.stalled = true
+	case "stall":
+		r.trap = oneOf(c, stageAny, stagePods, stageLease, stageMarks, stageOutOfService, stageWrite, stageDelete)
+	case "wake":
+		r.resume()
+	case "restart":
+		r.restart()
+	case "lag":
+		r.watch.lag = c.duration()
+	case "api":
+		*r.access = c.access()
+	}
+}
+
+// heal ends every fault, and puts back the settings that keep a node disarmed.
+func (w *world) heal() {
+	w.net = network{spare: w.net.spare}
+	w.apiUp()
+	w.uninstalled = false
+	for _, r := range w.replicas {
+		*r.access, r.watch.lag = accessOK, 0
+		r.resume()
+	}
+	for _, n := range w.nodes {
+		n.access, n.disk.state, n.watchLag, n.crashing = accessOK, diskOK, 0, false
+		n.kubelet.stopped, n.kubelet.watch.lag = false, 0
+		n.setStuck(false)
+		n.powerOn()
+		n.configure(func(s *core.Settings) { s.DryRun = false })
+		if a := n.agent; a != nil && a.hung {
+			a.resume()
+		}
+	}
+}
+
+func (w *world) apiUp() {
+	if w.api.down {
+		w.api.down, w.api.upAt = false, w.now
+	}
+}
+
+func (n *node) setStuck(stuck bool) {
+	if n.on && n.fence.stuck != stuck {
+		n.fence.stuck = stuck
+		n.fence.report(n)
+	}
+}
+
+func (n *node) configure(change func(*core.Settings)) {
+	change(&n.settings)
+	if a, settings := n.agent, n.settings; a != nil {
+		a.input(func() { a.core.SetSettings(settings) })
+	}
+}

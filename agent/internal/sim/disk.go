@@ -1,0 +1,46 @@
+package sim
+
+import "github.com/picket-dev/picket/agent/internal/core"
+
+type diskState string
+
+const (
+	diskOK   diskState = "ok"
+	diskHang diskState = "hang"
+	diskFail diskState = "fail"
+)
+
+// disk holds a node's state file.
+type disk struct {
+	stored *core.Stored
+	state  diskState
+}
+
+// save writes the state file. One that fails, or whose agent dies, may have
+// reached the disk all the same.
+func (a *agent) save(state core.Stored) {
+	w, d := a.w, &a.node.disk
+	a.saving = &state
+	var finish func()
+	finish = func() {
+		switch {
+		case a.dead:
+		case d.state == diskHang:
+			w.after(sec, finish)
+		default:
+			ok := d.state != diskFail
+			if ok || w.chance(50) {
+				d.stored = &state
+			}
+			a.saving = nil
+			a.input(func() { a.core.Saved(a.now(), ok) })
+		}
+	}
+	w.after(ms+w.upTo(30*ms), finish)
+}
+
+func (a *agent) abandonSave() {
+	if d := &a.node.disk; a.saving != nil && d.state != diskHang && a.w.chance(50) {
+		d.stored = a.saving
+	}
+}

@@ -1,0 +1,166 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+func (c *command) access() access {
+	return oneOf(c, accessOK, accessCut, accessMute, accessLate, accessSlow, accessRefuse, accessFlaky)
+}
+
+func links(from, to []*node, do func(i, j int)) {
+	for _, a := range from {
+		for _, b := range to {
+			do(a.index, b.index)
+		}
+	}
+}
+
+func (c *command) breakNetwork(verb string) bool {
+	net := &c.net
+	cut := func(i, j int) { net.cut[i][j], net.cut[j][i] = true, true }
+	switch verb {
+	case "isolate", "split":
+		group := c.group()
+		links(group, slices.DeleteFunc(slices.Clone(c.nodes), func(n *node) bool { return slices.Contains(group, n) }), cut)
+		for _, n := range group {
+			if verb == "isolate" {
+				n.access = accessCut
+			}
+		}
+	case "cut":
+		links(c.group(), c.group(), cut)
+	case "mend":
+		links(c.group(), c.group(), func(i, j int) { net.cut[i][j], net.cut[j][i] = false, false })
+	case "drop":
+		links(c.group(), c.group(), func(i, j int) { net.cut[i][j] = true })
+	case "delay":
+		from, to, d := c.group(), c.group(), c.duration()
+		links(from, to, func(i, j int) { net.delay[i][j] = d })
+	case "loss":
+		net.loss = c.number(100)
+	case "jitter":
+		net.jitter = c.duration()
+	case "api":
+		switch {
+		case c.flag("down"):
+			c.api.down = true
+		case c.flag("up"):
+			c.apiUp()
+		default:
+			path := c.access()
+			c.each(func(n *node) { n.access = path })
+		}
+	default:
+		return false
+	}
+	return true
+}
+
+func (c *command) breakNode(verb string) bool {
+	switch verb {
+	case "crash":
+		c.eachAgent((*agent).crash)
+	case "wipe":
+		c.each(func(n *node) {
+			if n.agent != nil {
+				n.agent.crash()
+			}
+			n.disk.stored = nil
+		})
+	case "crash-loop":
+		c.eachAgent(func(a *agent) {
+			a.node.crashing = true
+			a.crash()
+		})
+	case "hang":
+		c.eachAgent(func(a *agent) { a.hung = true })
+	case "wake":
+		c.eachAgent((*agent).resume)
+	case "disk":
+		state := oneOf(c, diskOK, diskHang, diskFail)
+		c.each(func(n *node) { n.disk.state = state })
+	case "unkillable":
+		c.each(func(n *node) { n.setStuck(true) })
+	case "power-off":
+		c.each((*node).powerOff)
+	case "power-on":
+		c.each((*node).powerOn)
+	case "kubelet":
+		stop := oneOf(c, "stop", "start") == "stop"
+		c.each(func(n *node) { n.kubelet.stopped = stop })
+	case "lag":
+		who, d := oneOf(c, "agent", "kubelet"), c.duration()
+		c.each(func(n *node) {
+			if who == "agent" {
+				n.watchLag = d
+			} else {
+				n.kubelet.watch.lag = d
+			}
+		})
+	case "clock-step":
+		d := c.duration()
+		c.each(func(n *node) { n.wall += d })
+	default:
+		return false
+	}
+	return true
+}
+
+// administer does what operators do. What needs the API does nothing while that is down.
+func (c *command) administer(verb string) bool {
+	switch verb {
+	case "profile":
+		t := c.timing()
+		c.each(func(n *node) { n.configure(func(s *core.Settings) { s.Timing = t }) })
+	case "dry-run":
+		on := oneOf(c, "on", "off") == "on"
+		c.each(func(n *node) { n.configure(func(s *core.Settings) { s.DryRun = on }) })
+	case "rollout":
+		c.each(func(n *node) {
+			if p := n.agentPod(); p != nil && !c.api.down {
+				p.evict()
+			}
+		})
+	case "uninstall":
+		c.uninstalled = true
+		c.reconcile()
+	case "leave":
+		c.each((*node).leave)
+	case "join":
+		c.each(func(n *node) {
+			if !n.member {
+				n.join()
+				c.reconcile()
+			}
+		})
+	case "delete-lease":
+		c.each(func(n *node) {
+			if !c.api.down {
+				n.object.lease = nil
+				c.changed()
+			}
+		})
+	case "backup":
+		c.takeBackup()
+	case "restore":
+		if c.api.backup == nil || !c.api.down {
+			c.reject(verb)
+		} else {
+			c.api.backup()
+		}
+	case "mode":
+		name, mode := c.word(), c.mode()
+		c.withPod(name, func(p *pod) {
+			p.object.mode = mode
+			p.node.podsChanged()
+		})
+	case "evict":
+		c.withPod(c.word(), (*pod).evict)
+	default:
+		return false
+	}
+	return true
+}

@@ -1,0 +1,205 @@
+package sim
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+// author writes one random script.
+type author struct {
+	*rand.Rand
+	strings.Builder
+	size   int
+	timing core.Timing
+	// victim gets most of the faults, so that they pile up.
+	victim string
+}
+
+// Generate writes the script for a seed. Of ten seeds, six mix any faults, two
+// have faults that all nodes share, one has a blackout, and one has a node that
+// must lose its pods.
+func Generate(seed uint64) string {
+	a := &author{Rand: rand.New(rand.NewPCG(seed, 2))}
+	switch seed % 10 {
+	case 0:
+		a.cluster(3)
+		a.failover()
+	case 1, 2:
+		a.cluster(2)
+		a.shared()
+	case 3:
+		a.cluster(3)
+		a.blackout()
+	default:
+		a.cluster(2)
+		a.chaos()
+	}
+	a.line("heal")
+	a.line("expect recovery")
+	return a.String()
+}
+
+func (a *author) line(format string, args ...any) { _, _ = fmt.Fprintf(a, format+"\n", args...) }
+
+func pick[T any](a *author, choices ...T) T { return choices[a.IntN(len(choices))] }
+
+func (a *author) oneIn(n int) bool { return a.IntN(n) == 0 }
+
+func (a *author) upTo(d time.Duration) time.Duration {
+	return time.Duration(a.Int64N(int64(d))).Truncate(ms)
+}
+
+func (a *author) wait(limit time.Duration) { a.line("run %v", a.upTo(limit)) }
+
+func (a *author) anyNode() string { return "n" + strconv.Itoa(1+a.IntN(a.size)) }
+
+// some picks the victim, another node, a few, or all.
+func (a *author) some() string {
+	switch a.IntN(10) {
+	case 0:
+		return "all"
+	case 1:
+		return a.victim + "," + a.anyNode()
+	case 2:
+		return a.anyNode() + "," + a.anyNode()
+	case 3, 4:
+		return a.anyNode()
+	}
+	return a.victim
+}
+
+func (a *author) cluster(least int) {
+	a.size = max(least, pick(a, 2, 3, 3, 3, 3, 3, 3, 4, 4, 4, 5))
+	if a.oneIn(60) {
+		a.size = 6 + a.IntN(3)
+	}
+	profile := "coarse"
+	if a.oneIn(20) {
+		profile = "brisk"
+	}
+	a.timing, a.victim = profiles[profile], a.anyNode()
+	options := " assuming"
+	if a.size == 2 {
+		options += " two-nodes"
+	}
+	if !a.oneIn(20) {
+		options += " lazy"
+	}
+	if a.oneIn(4) {
+		options += " zones " + pick(a, "a,b", "a,b,c", "a,a,b")
+	}
+	a.line("cluster %d %s%s", a.size, profile, options)
+	a.line("pod a %s", a.victim)
+	a.line("pod b %s %s%s", a.victim, a.mode(), pick(a, "", " volume"))
+	a.line("pod c %s %s%s", a.anyNode(), a.mode(), pick(a, "", "", " volume", " bare"))
+	a.line("start")
+}
+
+func (a *author) mode() core.Mode {
+	return pick(a, core.ModeFence, core.ModeStrict, core.ModePause, core.ModeExempt)
+}
+
+// failover keeps one node in trouble until its pods have moved.
+func (a *author) failover() {
+	if a.oneIn(3) {
+		a.line("jitter %v", a.upTo(a.timing.Heartbeat/2))
+	}
+	if a.oneIn(4) {
+		a.line("controller c1 stop")
+	}
+	if a.oneIn(4) {
+		a.line("%s %s", pick(a, "crash", "wipe", "rollout"), a.anyNode())
+		a.line("run %v", 3*a.timing.Term)
+		a.line("expect recovery")
+	}
+	fault := pick(a, "isolate", "isolate", "split", "api cut", "api mute", "kubelet stop", "power-off", "hang", "drop all")
+	a.line("%s %s", fault, a.victim)
+	if fault == "isolate" && a.oneIn(2) {
+		a.wait(2 * a.timing.Term)
+		a.line("%s %s", pick(a, "crash", "wipe", "hang"), a.victim)
+	}
+	a.line("expect moved %s", a.victim)
+}
+
+// shared has faults that must fence nobody, one after another.
+func (a *author) shared() {
+	t := a.timing
+	a.line("expect no-fence")
+	for range 1 + a.IntN(2) {
+		switch a.IntN(12) {
+		case 0, 1:
+			a.line("api down")
+			if a.oneIn(2) {
+				a.wait(2 * t.Grace)
+				a.line("%s %s", pick(a, "crash", "disk hang", "disk fail", "profile brisk"), a.some())
+			}
+		case 2, 3:
+			a.line("api %s all", pick(a, accessCut, accessMute, accessLate, accessSlow, accessRefuse))
+		case 4:
+			a.line("cut all all")
+			if a.oneIn(2) {
+				a.line("run %v", 2*t.Renewal+2*t.Term)
+				a.line("api down")
+			}
+		case 5:
+			a.line("kubelet stop all")
+			a.wait(3 * core.KubeletSilence)
+		case 6:
+			a.line("%s %s", pick(a, "rollout", "crash", "wipe", "crash-loop"), a.some())
+		case 7:
+			a.line("uninstall")
+		case 8:
+			a.line("%s %s", pick(a, "profile brisk", "profile default", "dry-run on", "delete-lease", "disk fail", "disk hang"), a.some())
+		case 9:
+			a.line("clock-step %s %s", pick(a, "1h", "-1h"), a.some())
+			a.line("jitter %v", a.upTo(t.Heartbeat))
+		case 10:
+			n := a.anyNode()
+			a.line("rollout %s", n)
+			a.line("run %v", 2*sec)
+			a.line("leave %s", n)
+			a.wait(4 * t.Grace)
+			a.line("join %s", n)
+		default:
+			a.line("backup")
+			a.wait(2 * t.Renewal)
+			a.line("api down")
+			a.line("restore")
+		}
+		a.wait(4 * t.Grace)
+		a.line("heal")
+		a.line("run %v", t.Grace+t.Term)
+		a.line("expect recovery")
+	}
+}
+
+// blackout cuts every link, and mends them node by node within the grace.
+func (a *author) blackout() {
+	t := a.timing
+	a.line("expect no-release")
+	a.line("cut all all")
+	a.line("api cut all")
+	a.line("controller c2 api cut")
+	a.line("run %v", t.Term+t.Renewal+a.upTo(2*t.Grace))
+	if a.oneIn(4) {
+		a.line("controller c2 restart")
+	}
+	if a.oneIn(4) {
+		a.line("crash %s", a.some())
+		a.line("run %v", t.Term)
+	}
+	a.line("controller c2 api ok")
+	var back []string
+	for _, i := range a.Perm(a.size) {
+		back = append(back, "n"+strconv.Itoa(i+1))
+		a.line("api ok n%d", i+1)
+		a.line("mend n%d %s", i+1, strings.Join(back, ","))
+		a.wait(t.Grace / time.Duration(a.size))
+	}
+	a.line("run %v", t.Grace+t.Term)
+}

@@ -1,0 +1,127 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+// timeToStop is the longest that the fence takes, as the config assumes.
+const timeToStop = 250 * ms
+
+// guard is the guard process and its record on the tmpfs.
+type guard struct {
+	post     core.Guard
+	onExpiry core.Order
+	// fired means that the guard has fenced, and the agent does not know yet.
+	fired   bool
+	alarmAt time.Duration
+	// pod is that of the last agent, which a stand-in inherits.
+	pod     *pod
+	crashes []time.Duration
+}
+
+// watchDeadline fences the node if the deadline has passed, and otherwise makes
+// sure that the guard wakes by then.
+func (n *node) watchDeadline() {
+	g, w := &n.guard, n.w
+	if !g.post.Armed || g.post.Fenced || g.fired {
+		return
+	}
+	if n.clock.read(w.now) >= g.post.Deadline {
+		g.fired = true
+		if n.agent == nil || n.agent.hung {
+			w.say(n.name, "guard fences the node")
+		}
+		w.checkFence(n)
+		n.fence.enforce(n, g.onExpiry, nil)
+	} else if at := n.clock.when(g.post.Deadline); g.alarmAt <= w.now || at < g.alarmAt {
+		g.alarmAt = at
+		w.agenda.push(at, n.watchDeadline)
+	}
+}
+
+// replaceAgent starts a stand-in if the node needs an agent and has none.
+func (n *node) replaceAgent() {
+	boot := n.bootID
+	n.w.after(50*ms+n.w.upTo(200*ms), func() {
+		if n.on && n.bootID == boot && n.agent == nil && (n.guard.post.Armed || n.holding()) {
+			n.startAgent(n.guard.pod, true)
+		}
+	})
+}
+
+func (n *node) holding() bool {
+	return slices.ContainsFunc(n.pods, func(p *pod) bool { return p.present && n.fence.action(p) != core.Run })
+}
+
+// fence holds the node's pods. An order keeps pods from starting at once, and
+// takes a moment to stop those that run.
+type fence struct {
+	order core.Order
+	// author is the agent that gave the order, or nil for the guard.
+	author *agent
+	// busy means that a pass over the pods is on its way.
+	busy bool
+	// stuck keeps the fence from being verified, as a task stuck in the kernel does.
+	stuck bool
+}
+
+func (f *fence) action(p *pod) core.Action {
+	if p.workload == nil {
+		return core.Run
+	}
+	if action, ok := f.order.Pods[p.uid]; ok {
+		return action
+	}
+	return f.order.Others
+}
+
+func (f *fence) enforce(n *node, order core.Order, author *agent) {
+	if author == nil || author != f.author || order.Serial != f.order.Serial {
+		f.order, f.author = order, author
+		f.report(n)
+	}
+}
+
+// report starts a pass, which ends with an account to the agent.
+func (f *fence) report(n *node) {
+	if f.busy {
+		return
+	}
+	f.busy = true
+	boot := n.bootID
+	n.w.after(n.w.upTo(timeToStop), func() {
+		if n.on && n.bootID == boot {
+			f.busy = false
+			f.pass(n)
+		}
+	})
+}
+
+func (f *fence) pass(n *node) {
+	progress := core.Progress{Serial: f.order.Serial, Verified: !f.stuck}
+	for _, p := range n.pods {
+		if !p.present {
+			continue
+		}
+		switch action := f.action(p); {
+		case action == core.Run && p.process == paused:
+			p.run("thaws")
+		case action == core.Pause && p.process == running:
+			p.process = paused
+			n.w.say(n.name, "pod %s is frozen", p.uid)
+		case action >= core.Kill:
+			p.halt("is killed")
+			p.spent = p.spent || action == core.Discard && p.workload.volume
+		}
+		progress.Present = append(progress.Present, p.uid)
+		if p.spent {
+			progress.Spent = append(progress.Spent, p.uid)
+		}
+	}
+	if a := f.author; a != nil {
+		a.input(func() { a.core.SetProgress(a.now(), progress) })
+	}
+}

@@ -1,0 +1,137 @@
+package sim
+
+import "github.com/picket-dev/picket/agent/internal/core"
+
+// inspection is one look at one node: three reads, a decision and its actions.
+type inspection struct {
+	*replica
+	// process tells this run of the replica from later ones.
+	process *core.Controller
+	node    *node
+	look    *look
+	kase    core.Case
+
+	facts       core.Facts
+	nodeVersion string
+	plan        core.Plan
+}
+
+// do makes one request, and goes on only if that succeeds.
+func (s *inspection) do(at stage, serve func() core.Outcome, next func()) {
+	if s.trap == at || s.trap == stageAny && s.w.chance(20) {
+		s.trap, s.stalled = "", true
+		s.w.say(s.name, "stalls before its next step on %s: %s", s.node.name, at)
+	}
+	if s.stalled {
+		s.backlog = append(s.backlog, func() { s.do(at, serve, next) })
+		return
+	}
+	s.w.request(s.access, 5*sec, serve, func(outcome core.Outcome) {
+		switch {
+		case s.process != s.core:
+		case outcome == core.OK:
+			next()
+		default:
+			s.look.busy = false
+		}
+	})
+}
+
+func (s *inspection) readNode() {
+	n := s.node
+	s.do("node", func() core.Outcome {
+		if n.object.uid == "" {
+			return core.Missing
+		}
+		s.nodeVersion = n.object.version
+		s.facts.Node = core.NodeFacts{UID: n.object.uid, BootID: n.object.bootID, Marks: n.object.marks}
+		for _, p := range n.pods {
+			if p.object.attached {
+				s.facts.Node.Attached = append(s.facts.Node.Attached, p.volumes()...)
+			}
+		}
+		return core.OK
+	}, s.readPods)
+}
+
+func (s *inspection) readPods() {
+	s.do(stagePods, func() core.Outcome {
+		for _, p := range s.node.pods {
+			if p.object.exists {
+				s.facts.Pods = append(s.facts.Pods, core.BoundPod{Pod: p.facts(), Volumes: p.volumes(), Terminating: p.object.terminating})
+			}
+		}
+		return core.OK
+	}, s.readLease)
+}
+
+func (s *inspection) readLease() {
+	s.do(stageLease, func() core.Outcome {
+		s.facts.Lease = s.node.object.lease
+		return core.OK
+	}, s.decide)
+}
+
+func (s *inspection) decide() {
+	s.plan = s.kase.Decide(s.facts)
+	if blocked := s.plan.Blocked; blocked != "" && blocked != s.look.blocked {
+		s.look.blocked = blocked
+		s.w.say(s.name, "releases nothing from %s: %s", s.node.name, blocked)
+	}
+	if s.plan.Marks == s.facts.Node.Marks {
+		s.write()
+		return
+	}
+	at, o := stageMarks, &s.node.object
+	if s.plan.Marks.OutOfService {
+		at = stageOutOfService
+	}
+	s.do(at, func() core.Outcome {
+		if o.version != s.nodeVersion {
+			return core.Conflict
+		}
+		s.w.tellMarks(s.name, s.node, s.plan.Marks)
+		o.marks, o.version, s.node.taintedIn = s.plan.Marks, s.w.unique(""), s.facts.Node.BootID
+		s.node.detach()
+		s.w.changed()
+		return core.OK
+	}, s.write)
+}
+
+func (s *inspection) write() {
+	if s.plan.Write == nil {
+		s.delete()
+		return
+	}
+	s.do(stageWrite, func() core.Outcome {
+		outcome := s.w.writeLease(s.node, *s.plan.Write)
+		if outcome == core.OK {
+			if s.facts.Lease.State != core.Revoked {
+				s.w.say(s.name, "revokes %s, listing %v", s.node.name, releasedUIDs(s.plan.Write))
+			}
+			s.w.checkRevoke(s.node)
+			s.node.tellAgent()
+		}
+		return outcome
+	}, s.delete)
+}
+
+func (s *inspection) delete() {
+	if len(s.plan.Delete) == 0 {
+		s.look.busy = false
+		return
+	}
+	uid := s.plan.Delete[0]
+	s.plan.Delete = s.plan.Delete[1:]
+	s.do(stageDelete, func() core.Outcome {
+		for _, p := range s.node.pods {
+			if p.uid == uid && p.object.exists {
+				s.w.say(s.name, "deletes %s", uid)
+				s.w.checkRelease(p, s.facts.Node.BootID)
+				p.remove()
+				s.look.seen = core.Case{}
+			}
+		}
+		return core.OK
+	}, s.delete)
+}

@@ -1,0 +1,215 @@
+package sim
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+const (
+	// kubeletSync is how soon a kubelet restarts a container that was killed.
+	kubeletSync    = 2 * sec
+	kubeletRenewal = 10 * sec
+	// shutdownTime is how long a workload takes to end when it is asked to.
+	shutdownTime = 8 * sec
+)
+
+// node is one machine.
+type node struct {
+	w     *world
+	index int
+	name  core.NodeName
+	zone  string
+
+	object nodeObject
+	// rolledBack means that a restore has undone writes to the Lease, and the
+	// node has not written since.
+	rolledBack bool
+	// taintedIn is the boot that the replica which last marked the Node had read.
+	taintedIn core.BootID
+	// pods lists the pods that have ever been bound here.
+	pods []*pod
+
+	// member means that the machine belongs to the cluster, under uid.
+	member bool
+	uid    core.NodeUID
+	on     bool
+	bootID core.BootID
+	clock  clock
+	// wall is the error of its wall clock.
+	wall     time.Duration
+	access   access
+	settings core.Settings
+
+	kubelet kubelet
+	guard   guard
+	fence   fence
+	disk    disk
+	agent   *agent
+	// watchLag delays the agent's watches.
+	watchLag time.Duration
+	// crashing makes every agent die soon after its start.
+	crashing bool
+}
+
+type kubelet struct {
+	stopped bool
+	watch   watch
+	// registered means that it has posted this boot's ID.
+	registered bool
+	renewedAt  time.Duration
+}
+
+func (n *node) join() {
+	n.member, n.uid, n.disk = true, core.NodeUID(n.w.unique("node")), disk{}
+	n.powerOn()
+}
+
+// leave takes the machine away, and deletes its Node with all that belongs to it.
+func (n *node) leave() {
+	n.powerOff()
+	n.member = false
+	n.w.reconcile()
+}
+
+func (n *node) powerOn() {
+	if n.on || !n.member {
+		return
+	}
+	n.on, n.bootID, n.clock = true, core.BootID(n.w.unique("boot")), n.w.newClock()
+	n.kubelet.registered, n.kubelet.watch.behind = false, true
+}
+
+// powerOff loses everything but the disk.
+func (n *node) powerOff() {
+	if n.agent != nil {
+		n.agent.end()
+	}
+	n.on, n.guard, n.fence = false, guard{}, fence{}
+	for _, p := range n.pods {
+		p.halt("stops")
+		p.onNode = onNode{}
+	}
+}
+
+func (n *node) kubeletUp() bool { return n.on && !n.kubelet.stopped }
+
+func (n *node) kubeletConnected() bool { return n.kubeletUp() && n.w.reaches(n.access) }
+
+// tick is the node's round of chores.
+func (n *node) tick() {
+	w, k := n.w, &n.kubelet
+	if n.kubeletConnected() {
+		if o := &n.object; o.uid != n.uid || o.bootID != n.bootID {
+			if o.uid != n.uid {
+				*o = nodeObject{uid: n.uid}
+			}
+			o.bootID, o.version = n.bootID, w.unique("")
+			w.changed()
+		}
+		k.registered = true
+		if w.now-k.renewedAt >= kubeletRenewal || n.object.renewed == "" {
+			// The version follows the wall clock, so the core must do no more than compare it.
+			k.renewedAt, n.object.renewed = w.now, strconv.FormatInt(int64(w.now+n.wall), 10)
+		}
+		n.follow()
+	}
+	n.syncPods()
+	if a := n.agent; a != nil && !a.hung {
+		a.gossip()
+		a.follow()
+	}
+}
+
+func (n *node) podsChanged() {
+	n.kubelet.watch.behind = true
+	n.w.after(0, n.follow)
+	n.tellAgent()
+}
+
+func (n *node) tellAgent() {
+	if a := n.agent; a != nil {
+		a.watch.behind = true
+		n.w.after(0, a.follow)
+	}
+}
+
+// follow is the kubelet's watch of its pods.
+func (n *node) follow() {
+	if !n.kubelet.watch.due() || !n.kubelet.registered || !n.kubeletConnected() {
+		return
+	}
+	boot, view := n.bootID, make([]podObject, len(n.pods))
+	for i, p := range n.pods {
+		view[i] = p.object
+	}
+	n.w.carry(&n.kubelet.watch, func() bool {
+		if boot != n.bootID || !n.kubeletConnected() {
+			return false
+		}
+		for i, object := range view {
+			p := n.pods[i]
+			if object.terminating && !p.seen.terminating {
+				p.endAt = n.w.now + shutdownTime
+			}
+			p.seen = object
+		}
+		n.syncPods()
+		return true
+	}, n.follow)
+}
+
+// syncPods makes the node match the kubelet's view, which needs no API.
+func (n *node) syncPods() {
+	if !n.kubeletUp() {
+		return
+	}
+	for _, p := range n.pods {
+		switch wanted := p.seen.exists && !p.seen.terminating; {
+		case wanted:
+			n.start(p)
+		case p.present:
+			n.stop(p)
+		case p.object.exists && p.seen.terminating && n.kubeletConnected():
+			p.remove()
+		}
+	}
+}
+
+func (n *node) start(p *pod) {
+	if !p.present {
+		p.present = true
+		n.fence.report(n)
+	}
+	switch {
+	case p.workload == nil:
+		if n.agent == nil || n.agent.standIn {
+			n.startAgent(p, false)
+		}
+	case p.process == stopped && !p.spent && n.fence.action(p) == core.Run:
+		p.run("starts")
+	}
+}
+
+func (n *node) stop(p *pod) {
+	if a := n.agent; a != nil && a.pod == p && !a.standIn {
+		a.terminate()
+		return
+	}
+	if p.process == running && p.seen.exists && n.w.now < p.endAt {
+		return
+	}
+	p.halt("ends")
+	p.present, p.spent = false, false
+	n.fence.report(n)
+	if a := n.agent; a != nil && a.pod == p {
+		a.input(func() { a.stop(true) })
+	}
+}
+
+// bound lists the node's pods in the API.
+func (n *node) bound() []*pod {
+	return slices.DeleteFunc(slices.Clone(n.pods), func(p *pod) bool { return !p.object.exists })
+}

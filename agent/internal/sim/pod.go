@@ -1,0 +1,176 @@
+package sim
+
+import (
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+// workload is a controller that wants one pod.
+type workload struct {
+	name string
+	mode core.Mode
+	// volume gives its pods a block volume. A bare workload's pod has no owner.
+	volume, bare bool
+	pods         []*pod
+}
+
+// podObject is a pod as the API holds it.
+type podObject struct {
+	exists, terminating bool
+	mode                core.Mode
+	// attached means that the Node's status lists its volume.
+	attached bool
+}
+
+type processState uint8
+
+const (
+	stopped processState = iota
+	running
+	paused
+)
+
+// onNode is what a node has of a pod, until it reboots.
+type onNode struct {
+	// seen is the kubelet's view.
+	seen    podObject
+	present bool
+	process processState
+	// spent means that its volume has been shut down.
+	spent bool
+	endAt time.Duration
+}
+
+// pod is a workload's pod, or an agent's when workload is nil.
+type pod struct {
+	uid      core.PodUID
+	node     *node
+	workload *workload
+	object   podObject
+	onNode
+	standing
+}
+
+func (w *world) createPod(uid string, n *node, of *workload, mode core.Mode) *pod {
+	p := &pod{uid: core.PodUID(uid), node: n, workload: of, object: podObject{exists: true, mode: mode, attached: of != nil && of.volume}}
+	w.pods, n.pods = append(w.pods, p), append(n.pods, p)
+	n.podsChanged()
+	return p
+}
+
+func (w *world) place(l *workload, n *node) {
+	l.pods = append(l.pods, w.createPod(l.name+"-"+strconv.Itoa(len(l.pods)+1), n, l, l.mode))
+}
+
+func (p *pod) facts() core.Pod {
+	return core.Pod{UID: p.uid, Mode: p.object.mode, Pinned: p.workload == nil, Owned: p.workload == nil || !p.workload.bare}
+}
+
+func (p *pod) volumes() []core.VolumeName {
+	if p.workload == nil || !p.workload.volume {
+		return nil
+	}
+	return []core.VolumeName{core.VolumeName(p.uid)}
+}
+
+func (p *pod) run(how string) {
+	p.process = running
+	p.node.w.say(p.node.name, "pod %s %s", p.uid, how)
+	p.node.w.checkRun(p)
+}
+
+func (p *pod) halt(how string) {
+	if p.process != stopped {
+		p.process = stopped
+		p.node.w.say(p.node.name, "pod %s %s", p.uid, how)
+	}
+}
+
+func (p *pod) remove() {
+	p.object.exists = false
+	p.node.podsChanged()
+}
+
+// evict deletes a pod gracefully.
+func (p *pod) evict() {
+	p.object.terminating = true
+	p.node.podsChanged()
+}
+
+func inAPI(p *pod) bool { return p.object.exists }
+
+// current returns the workload's pod in the API, if it has one.
+func (l *workload) current() *pod {
+	if i := slices.IndexFunc(l.pods, inAPI); i >= 0 {
+		return l.pods[i]
+	}
+	return nil
+}
+
+func (n *node) agentPod() *pod {
+	if i := slices.IndexFunc(n.pods, func(p *pod) bool { return p.workload == nil && p.object.exists }); i >= 0 {
+		return n.pods[i]
+	}
+	return nil
+}
+
+// reconcile stands for Kubernetes' own controllers and its scheduler.
+func (w *world) reconcile() {
+	if w.api.down {
+		return
+	}
+	for _, n := range w.nodes {
+		if o := &n.object; o.uid != "" && (!n.member || o.uid != n.uid) {
+			*o = nodeObject{}
+			for _, p := range n.pods {
+				p.object = podObject{}
+			}
+			n.podsChanged()
+			w.changed()
+		}
+		switch p := n.agentPod(); {
+		case p == nil && n.object.uid != "" && !w.uninstalled:
+			w.createPod(w.unique("agent"), n, nil, core.ModeExempt)
+		case p != nil && !p.object.terminating && w.uninstalled:
+			p.evict()
+		}
+		n.detach()
+	}
+	for _, l := range w.workloads {
+		if l.current() == nil {
+			if n := w.schedule(); n != nil {
+				w.place(l, n)
+			}
+		}
+	}
+}
+
+// detach lets go of volumes that are unmounted. On a node that is out of service
+// it takes the taint's word for that, and deletes terminating pods by force.
+func (n *node) detach() {
+	forced := n.object.marks.OutOfService
+	for _, p := range n.pods {
+		if forced && p.workload != nil && p.object.exists && p.object.terminating {
+			n.w.say("k8s", "deletes %s, as %s is out of service", p.uid, n.name)
+			n.w.checkRelease(p, n.taintedIn)
+			p.remove()
+		}
+		if p.object.attached && !p.object.exists && (forced || !p.present && n.kubeletConnected()) {
+			p.object.attached, n.object.version = false, n.w.unique("")
+		}
+	}
+}
+
+// schedule picks the untainted node with the fewest pods.
+func (w *world) schedule() *node {
+	var best *node
+	for _, n := range w.nodes {
+		if n.object.uid != "" && !n.object.marks.Tainted && (best == nil || len(n.bound()) < len(best.bound())) {
+			best = n
+		}
+	}
+	return best
+}

@@ -1,0 +1,107 @@
+package sim
+
+import (
+	"flag"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+var (
+	runs     = flag.Uint64("runs", 10_000, "how many seeds to run")
+	from     = flag.Uint64("from", 1, "the first seed")
+	seed     = flag.Uint64("seed", 0, "replay this seed alone, with every Lease write")
+	failures = flag.Int("failures", 1, "stop after this many failed seeds")
+)
+
+func TestRandom(t *testing.T) {
+	if *seed != 0 {
+		replay(t, *seed, Generate(*seed), true)
+		return
+	}
+	// Runs make much garbage and keep none.
+	defer debug.SetGCPercent(debug.SetGCPercent(1000))
+	var (
+		next    atomic.Uint64
+		workers sync.WaitGroup
+		mu      sync.Mutex
+		total   Tally
+		done    int
+		failed  []uint64
+	)
+	began := time.Now()
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for i, stop := next.Add(1), false; i <= *runs && !stop; i = next.Add(1) {
+				seed := *from + i - 1
+				tally, err := Play(Generate(seed), Options{Seed: seed})
+				mu.Lock()
+				done++
+				total = Tally{total.Fences + tally.Fences, total.Releases + tally.Releases, total.Excused + tally.Excused, total.Time + tally.Time}
+				if err != nil {
+					t.Errorf("seed %d: %v", seed, err)
+					failed = append(failed, seed)
+				}
+				stop = len(failed) >= *failures
+				mu.Unlock()
+			}
+		})
+	}
+	workers.Wait()
+	t.Logf("%d runs in %v: %.0f simulated hours, %d fences, %d releases, %d overlaps outside the assumptions",
+		done, time.Since(began).Round(time.Second), total.Time.Hours(), total.Fences, total.Releases, total.Excused)
+	if len(failed) > 0 {
+		first := slices.Min(failed)
+		t.Logf("for every write, run: go test ./agent/internal/sim -run TestRandom -v -seed %d", first)
+		replay(t, first, shrink(Generate(first), first), false)
+	}
+}
+
+func replay(t *testing.T, seed uint64, script string, verbose bool) {
+	var transcript strings.Builder
+	if _, err := Play(script, Options{Seed: seed, Transcript: &transcript, Verbose: verbose}); err != nil {
+		t.Errorf("seed %d: %v", seed, err)
+	}
+	t.Log("\n" + transcript.String())
+}
+
+// shrink drops the faults that a failure does not need. It keeps the lines that
+// make a script fair: its waits, its repairs and what it expects.
+func shrink(script string, seed uint64) string {
+	_, want := Play(script, Options{Seed: seed})
+	lines := slices.Collect(strings.Lines(script))
+	for i := len(lines) - 1; i > 0; i-- {
+		if verb := strings.Fields(lines[i])[0]; slices.Contains([]string{"start", "run", "heal", "join", "mend", "expect"}, verb) {
+			continue
+		}
+		fewer := slices.Delete(slices.Clone(lines), i, i+1)
+		if _, err := Play(strings.Join(fewer, ""), Options{Seed: seed}); err != nil && err.Error() == want.Error() {
+			lines = fewer
+		}
+	}
+	return strings.Join(lines, "")
+}
+
+func TestSeedsReplay(t *testing.T) {
+	for seed := range uint64(50) {
+		var first, second strings.Builder
+		_, _ = Play(Generate(seed), Options{Seed: seed, Transcript: &first, Verbose: true})
+		_, _ = Play(Generate(seed), Options{Seed: seed, Transcript: &second, Verbose: true})
+		if first.String() != second.String() {
+			t.Fatalf("seed %d took two courses", seed)
+		}
+	}
+}
+
+func TestBadScripts(t *testing.T) {
+	for _, script := range []string{"start", "cluster 0 fast", "cluster 3 slow", "cluster 3 fast\nisolate n4", "cluster 3 fast\nrun 1s 2s", "cluster 3 fast\nrestore", "cluster 3 fast\npod a"} {
+		if _, err := Play(script, Options{}); err == nil || !strings.Contains(err.Error(), "makes no sense") {
+			t.Errorf("Play(%q) = %v, want it refused", script, err)
+		}
+	}
+}

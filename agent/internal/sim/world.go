@@ -1,0 +1,114 @@
+package sim
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"strconv"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+const maxNodes = 9
+
+// profiles holds the shipped timings, and two for random runs. Those two have the
+// fewest heartbeats and the least margin that the config allows.
+var profiles = map[string]core.Timing{
+	"fast":    {Term: 2 * sec, Margin: 500 * ms, Heartbeat: 200 * ms, Suspect: 600 * ms, Renewal: 4 * sec, Grace: 4 * sec},
+	"default": {Term: 5 * sec, Margin: sec, Heartbeat: 500 * ms, Suspect: 1500 * ms, Renewal: 10 * sec, Grace: 10 * sec},
+	"relaxed": {Term: 30 * sec, Margin: 3 * sec, Heartbeat: 3 * sec, Suspect: 9 * sec, Renewal: 10 * sec, Grace: 20 * sec},
+	"coarse":  {Term: 9 * sec, Margin: 340 * ms, Heartbeat: 1500 * ms, Suspect: 3 * sec, Renewal: 10 * sec, Grace: 10 * sec},
+	"brisk":   {Term: 3 * sec, Margin: 280 * ms, Heartbeat: 500 * ms, Suspect: sec, Renewal: 5 * sec, Grace: 5 * sec},
+}
+
+// world is one simulated cluster.
+type world struct {
+	now    time.Duration
+	agenda agenda
+	rand   *rand.Rand
+	serial int
+
+	net       network
+	api       apiServer
+	nodes     []*node
+	replicas  []*replica
+	workloads []*workload
+	// pods holds every pod that there has been, agents' included.
+	pods        []*pod
+	uninstalled bool
+	// lazy agents skip the Step after a packet while their permit is fresh.
+	lazy bool
+
+	checker
+	// log gets the transcript, with times counted from origin.
+	log     io.Writer
+	verbose bool
+	origin  time.Duration
+}
+
+func (w *world) after(d time.Duration, do func()) { w.agenda.push(w.now+d, do) }
+
+func (w *world) every(d time.Duration, do func()) {
+	var tick func()
+	tick = func() {
+		do()
+		w.after(d, tick)
+	}
+	w.after(w.upTo(d), tick)
+}
+
+// run lets time pass, unless a promise breaks first.
+func (w *world) run(d time.Duration) {
+	end := w.now + d
+	for w.broken == nil && len(w.agenda.events) > 0 && w.agenda.events[0].at <= end {
+		e := w.agenda.pop()
+		w.now = max(w.now, e.at)
+		e.do()
+	}
+	w.now = end
+}
+
+// runUntil reports whether the condition came true within the limit.
+func (w *world) runUntil(limit time.Duration, done func() bool) bool {
+	for end := w.now + limit; !done(); w.run(sec) {
+		if w.now >= end || w.broken != nil {
+			return false
+		}
+	}
+	return true
+}
+
+func (w *world) upTo(d time.Duration) time.Duration {
+	if d <= 0 {
+		return 0
+	}
+	return time.Duration(w.rand.Int64N(int64(d)))
+}
+
+func (w *world) chance(percent int) bool { return percent > 0 && w.rand.IntN(100) < percent }
+
+func (w *world) newClock() clock {
+	return clock{boot: w.now, drift: time.Duration(w.rand.IntN(3)-1) * maxDrift}
+}
+
+func (w *world) unique(prefix string) string {
+	w.serial++
+	return prefix + strconv.Itoa(w.serial)
+}
+
+func (w *world) node(name core.NodeName) *node { return w.nodes[name[1]-'1'] }
+
+// say adds a line to the transcript.
+func (w *world) say(who core.NodeName, format string, args ...any) {
+	if w.log != nil {
+		_, _ = fmt.Fprintf(w.log, "%8.2fs  %-3s %s\n", (w.now - w.origin).Seconds(), who, fmt.Sprintf(format, args...))
+	}
+}
+
+// detail adds a line that only a replay shows.
+func (w *world) detail(who core.NodeName, format string, args ...any) {
+	if w.verbose {
+		w.say(who, "    "+format, args...)
+	}
+}
