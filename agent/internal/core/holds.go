@@ -68,13 +68,23 @@ func (h *holds) current() bool { return !h.dirty && h.progress.Serial == h.order
 func (h *holds) verified() bool { return h.current() && h.progress.Verified }
 
 // leftovers reports whether a banned pod still has a cgroup or a mount.
-func (h *holds) leftovers() bool { return len(intersect(h.banned, h.progress.Present)) > 0 }
+func (h *holds) leftovers() bool {
+	return slices.ContainsFunc(h.banned, func(uid PodUID) bool {
+		return slices.Contains(h.progress.Present, uid) && !h.stranded(uid)
+	})
+}
+
+// stranded reports whether picket would never delete the pod. If it is banned it
+// stays held until someone else does, and its node does not wait for that.
+func (h *holds) stranded(uid PodUID) bool {
+	return slices.ContainsFunc(h.pods, func(p Pod) bool { return p.UID == uid && !p.movable() })
+}
 
 // spent lists the banned pods that have stopped and are still in the API.
 func (h *holds) spent() []PodUID {
 	var spent []PodUID
 	for _, uid := range h.stopped {
-		if h.known(uid) {
+		if h.known(uid) && !h.stranded(uid) {
 			spent = append(spent, uid)
 		}
 	}

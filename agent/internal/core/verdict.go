@@ -191,8 +191,8 @@ func (a *Agent) mayResume(now Instant) bool {
 // the controller's word that a pod is deleted, not its own view of the API,
 // which may never have shown the pod.
 func (a *Agent) releasedAreGone() bool {
-	return a.holds.current() && !a.holds.leftovers() &&
-		!slices.ContainsFunc(a.ledger.lease.Released, func(p ReleasedPod) bool { return !p.Deleted }) &&
+	lingers := func(p ReleasedPod) bool { return !p.Deleted || slices.Contains(a.holds.progress.Present, p.UID) }
+	return a.holds.current() && !slices.ContainsFunc(a.ledger.lease.Released, lingers) &&
 		a.disk.holds(func(s *Stored) bool { return subset(a.holds.banned, s.Banned) })
 }
 

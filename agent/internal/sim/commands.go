@@ -86,13 +86,19 @@ func (c *command) start() {
 }
 
 func (c *command) expect() {
-	switch oneOf(c, "recovery", "moved", "no-fence", "no-release", "anything") {
+	switch oneOf(c, "recovery", "moved", "readmitted", "no-fence", "no-release", "anything") {
 	case "recovery":
 		c.expectRecovery()
 	case "moved":
 		if nodes := c.group(); c.err == nil {
 			c.expectMoved(nodes)
 		}
+	case "readmitted":
+		c.each(func(n *node) {
+			if n.object.marks.Tainted {
+				c.fail(ErrNoRecovery, "%s is tainted", n.name)
+			}
+		})
 	case "no-fence":
 		c.noFence = true
 	case "no-release":

@@ -15,13 +15,18 @@ import (
 var (
 	runs     = flag.Uint64("runs", 10_000, "how many seeds to run")
 	from     = flag.Uint64("from", 1, "the first seed")
-	seed     = flag.Uint64("seed", 0, "replay this seed alone, with every Lease write")
+	seed     = flag.Uint64("seed", 0, "replay this seed alone")
+	shrunk   = flag.Bool("shrink", false, "with -seed, drop the faults that its failure does not need")
 	failures = flag.Int("failures", 1, "stop after this many failed seeds")
 )
 
 func TestRandom(t *testing.T) {
 	if *seed != 0 {
-		replay(t, *seed, Generate(*seed), true)
+		script := Generate(*seed)
+		if *shrunk {
+			script = shrink(script, *seed)
+		}
+		replay(t, *seed, script, *trace)
 		return
 	}
 	// Runs make much garbage and keep none.
@@ -57,7 +62,7 @@ func TestRandom(t *testing.T) {
 		done, time.Since(began).Round(time.Second), total.Time.Hours(), total.Fences, total.Releases, total.Excused)
 	if len(failed) > 0 {
 		first := slices.Min(failed)
-		t.Logf("for every write, run: go test ./agent/internal/sim -run TestRandom -v -seed %d", first)
+		t.Logf("for every write, run: go test ./agent/internal/sim -run TestRandom -v -writes -seed %d", first)
 		replay(t, first, shrink(Generate(first), first), false)
 	}
 }
@@ -74,6 +79,9 @@ func replay(t *testing.T, seed uint64, script string, verbose bool) {
 // make a script fair: its waits, its repairs and what it expects.
 func shrink(script string, seed uint64) string {
 	_, want := Play(script, Options{Seed: seed})
+	if want == nil {
+		return script
+	}
 	lines := slices.Collect(strings.Lines(script))
 	for i := len(lines) - 1; i > 0; i-- {
 		if verb := strings.Fields(lines[i])[0]; slices.Contains([]string{"start", "run", "heal", "join", "mend", "expect"}, verb) {

@@ -52,6 +52,6 @@ func TestStories(t *testing.T) {
 }
 
 var (
-	trace       = flag.Bool("writes", false, "show the stories with every Lease write")
+	trace       = flag.Bool("writes", false, "show every Lease write in a story or a replay")
 	transcripts = flag.Bool("transcripts", true, "compare transcripts, as well as checking the promises")
 )
