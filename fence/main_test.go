@@ -179,6 +179,9 @@ func work(role, path string) error {
 	if _, err := os.Stdin.Read(make([]byte, 1)); err != nil {
 		return err
 	}
+	if role == "blind" {
+		return fenceBlind(path)
+	}
 	if role == "stat" {
 		_, err := os.Stat(path)
 		return err

@@ -99,14 +99,13 @@ func TestDirtyPagesReachTheDeviceOnlyWithoutDiscard(t *testing.T) {
 				return bytes.Count(image, []byte(dirtyMark))
 			}
 			order := Order{Serial: 1, Others: c.action}
-			first := n.fence()
+			first, before := n.fence(), marks()
 			n.enforce(first, order)
 			must(t, first.Close())
 			r := n.enforce(n.fence(), order)
 			if slices.Contains(r.Spent, p.uid) != (c.action == Discard) {
 				t.Errorf("report: %+v", r)
 			}
-			before := marks()
 			for _, dir := range []string{sub, published, staged} {
 				n.await("it is unmounted", func() bool { return unix.Unmount(dir, 0) == nil })
 			}
