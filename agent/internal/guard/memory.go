@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 
@@ -44,6 +45,7 @@ func lockMemory() error {
 		}
 	}
 	// Unmap what start-up and that search have read, or it would be locked too.
+	debug.FreeOSMemory()
 	for _, p := range exe.Progs {
 		if p.Type == elf.PT_LOAD && p.Flags&elf.PF_W == 0 {
 			_ = onPages(unix.SYS_MADVISE, p.Vaddr, p.Filesz, unix.MADV_DONTNEED)
