@@ -1,0 +1,116 @@
+// Package controller is the cluster side of picket. It publishes a node's
+// trouble, releases its pods and readmits it, and is the only part that may
+// taint Nodes and delete pods. Every replica acts; none leads.
+package controller
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/boottime"
+	"github.com/picket-dev/picket/agent/internal/config"
+	"github.com/picket-dev/picket/agent/internal/core"
+	"github.com/picket-dev/picket/agent/internal/events"
+	"github.com/picket-dev/picket/agent/internal/kube"
+	"github.com/picket-dev/picket/agent/internal/telemetry"
+)
+
+// Options says where the controller finds things.
+type Options struct {
+	// Namespace is picket's own.
+	Namespace string
+	// ConfigFile and Kubeconfig may be empty.
+	ConfigFile, Kubeconfig string
+	LogLevel               slog.Level
+}
+
+// replica is a running controller.
+type replica struct {
+	opts    Options
+	log     *slog.Logger
+	client  *kube.Client
+	events  *events.Recorder
+	metrics *metrics
+	// config is the last good one.
+	config atomic.Pointer[config.Config]
+	// wake asks for the cases to be gone through.
+	wake chan struct{}
+
+	mu   sync.Mutex
+	core *core.Controller
+	// leases is what the watch has shown, and is nil before its first list.
+	leases map[core.NodeName]core.Record
+	looks  map[core.NodeName]*look
+}
+
+func now() core.Instant { return core.Instant(boottime.Now()) }
+
+// Run is the controller. It returns when ctx ends.
+func Run(ctx context.Context, opts Options) error {
+	log, flush := telemetry.NewLogger(os.Stderr, opts.LogLevel)
+	defer flush()
+	r := &replica{
+		opts: opts, log: log, wake: make(chan struct{}, 1),
+		core: core.NewController(now()), looks: map[core.NodeName]*look{},
+	}
+	r.metrics = newMetrics(r)
+	cfg, err := config.Load(opts.ConfigFile)
+	if err != nil {
+		// The agents disarm over the same file. What is under way still has to be finished.
+		log.Error("The config is refused; going by the defaults", "error", err)
+		cfg = config.Default()
+	}
+	r.config.Store(&cfg)
+	r.client, err = kube.New(kube.Options{
+		Kubeconfig: opts.Kubeconfig, Direct: true, Servers: cfg.APIServers,
+		Patience: cfg.Timing.Suspect, UserAgent: "picket-controller/" + telemetry.Version, Logger: log,
+	})
+	if err != nil {
+		return err
+	}
+	r.events = events.NewRecorder(r.client, "picket-controller", log)
+
+	log.Info("Started", "version", telemetry.Version)
+	routes := telemetry.Routes(r.metrics.registry, func() error { return nil }, r.ready)
+	go telemetry.Serve(ctx, cfg.ControllerPort, routes, log)
+	go r.client.Run(ctx)
+	go r.events.Run(ctx)
+	go r.provideKey(ctx)
+	go r.probe(ctx)
+	go r.watchLeases(ctx)
+	go r.watchNodes(ctx)
+	r.schedule(ctx)
+	return nil
+}
+
+func (r *replica) ready() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.leases == nil {
+		return errors.New("the Leases have not been listed yet")
+	}
+	return nil
+}
+
+// currentConfig reads the file again, so that changed rules need no restart.
+func (r *replica) currentConfig() config.Config {
+	if cfg, err := config.Load(r.opts.ConfigFile); err == nil {
+		r.config.Store(&cfg)
+	}
+	return *r.config.Load()
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

@@ -1,0 +1,130 @@
+package controller
+
+import (
+	"context"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/picket-dev/picket/agent/internal/codec"
+	"github.com/picket-dev/picket/agent/internal/core"
+	"github.com/picket-dev/picket/agent/internal/gossipkey"
+	"github.com/picket-dev/picket/agent/internal/kube"
+	"github.com/picket-dev/picket/agent/internal/marks"
+	"github.com/picket-dev/picket/agent/internal/telemetry"
+)
+
+const requestTimeout = 10 * time.Second
+
+// feed gives the core news, and has the cases gone through again.
+func (r *replica) feed(news func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	news()
+	r.kick()
+}
+
+// probe proves API access with a read that no cache can serve. A silent watch
+// proves nothing, and a failed probe moves the watches to another apiserver.
+func (r *replica) probe(ctx context.Context) {
+	for ok := true; ok; ok = sleep(ctx, core.ProbeInterval) {
+		request, cancel := context.WithTimeout(ctx, requestTimeout)
+		_, err := r.client.Namespaces().Get(request, r.opts.Namespace)
+		cancel()
+		if err == nil {
+			r.feed(func() { r.core.Contact(now()) })
+			r.metrics.contact.SetToCurrentTime()
+		}
+	}
+}
+
+func (r *replica) watchLeases(ctx context.Context) {
+	drop := func(node core.NodeName) {
+		delete(r.leases, node)
+		r.core.DeleteLease(node)
+	}
+	set := func(object *coordinationv1.Lease) {
+		lease, ok := r.decode(object)
+		if !ok {
+			drop(core.NodeName(object.Name))
+			return
+		}
+		r.leases[lease.Node] = lease.Record
+		r.core.SetLease(now(), lease)
+	}
+	r.client.Leases(r.opts.Namespace).Mirror(ctx, metav1.ListOptions{LabelSelector: codec.StateLabel}, kube.Handler[coordinationv1.Lease]{
+		Replace: func(all []*coordinationv1.Lease) {
+			r.feed(func() {
+				before := r.leases
+				r.leases = make(map[core.NodeName]core.Record, len(all))
+				kube.Each(set)(all)
+				for node := range before {
+					if _, still := r.leases[node]; !still {
+						drop(node)
+					}
+				}
+			})
+		},
+		Update: func(object *coordinationv1.Lease) { r.feed(func() { set(object) }) },
+		Delete: func(object *coordinationv1.Lease) { r.feed(func() { drop(core.NodeName(object.Name)) }) },
+	})
+}
+
+func (r *replica) decode(object *coordinationv1.Lease) (core.Lease, bool) {
+	lease, err := codec.DecodeLease(object)
+	if err != nil {
+		r.metrics.rejected.Count(telemetry.InputLease, err)
+		r.log.Warn("Ignored a Lease", "lease", object.Name, "error", err)
+	}
+	return lease, err == nil
+}
+
+// watchNodes follows picket's marks, which another replica may have made. It
+// keeps nothing else of a Node.
+func (r *replica) watchNodes(ctx context.Context) {
+	marked := map[core.NodeName]bool{}
+	set := func(node core.NodeName, m core.Marks) {
+		r.core.SetMarks(node, m)
+		if marked[node] = m != (core.Marks{}); !marked[node] {
+			delete(marked, node)
+		}
+	}
+	update := func(node *corev1.Node) { set(core.NodeName(node.Name), marks.Read(node)) }
+	r.client.Nodes().Mirror(ctx, metav1.ListOptions{}, kube.Handler[corev1.Node]{
+		Replace: func(all []*corev1.Node) {
+			r.feed(func() {
+				for node := range marked {
+					set(node, core.Marks{})
+				}
+				kube.Each(update)(all)
+			})
+		},
+		Update: func(node *corev1.Node) { r.feed(func() { update(node) }) },
+		Delete: func(node *corev1.Node) { r.feed(func() { set(core.NodeName(node.Name), core.Marks{}) }) },
+	})
+}
+
+// provideKey fills the gossip Secret whenever it is empty. The write is
+// conditional, so of several replicas one wins, and a key is never replaced.
+func (r *replica) provideKey(ctx context.Context) {
+	secrets := r.client.Secrets(r.opts.Namespace)
+	kube.MirrorOne(ctx, secrets, gossipkey.SecretName, func(secret *corev1.Secret) {
+		if secret == nil || len(secret.Data[gossipkey.SecretKey]) > 0 {
+			return
+		}
+		secret.Data = map[string][]byte{gossipkey.SecretKey: gossipkey.New()}
+		for ok := true; ok; ok = sleep(ctx, time.Second) {
+			switch _, err := secrets.Update(ctx, secret); kube.Classify(err) {
+			case kube.OK:
+				r.log.Info("Made the gossip key", "secret", gossipkey.SecretName)
+				return
+			case kube.Conflict, kube.NotFound:
+				return
+			default:
+				r.log.Error("Cannot store a gossip key", "secret", gossipkey.SecretName, "error", err)
+			}
+		}
+	})
+}

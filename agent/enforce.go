@@ -1,0 +1,126 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+	"github.com/picket-dev/picket/agent/internal/guard"
+	"github.com/picket-dev/picket/fence"
+)
+
+const (
+	checkTimeout = 10 * time.Second
+	checkPause   = 2 * time.Second
+)
+
+// enforcer is the agent's hold on the node: its own fence, and the guard behind it.
+type enforcer struct {
+	link  *guard.Link
+	fence *fence.Fence
+	// order and onExpiry are the core's orders as last translated.
+	order, onExpiry fence.Order
+	enforced        uint64
+}
+
+// takeOver makes this process the node's one agent.
+func (n *node) takeOver(ctx context.Context) (guard.Inherited, error) {
+	e, o := &n.enforcer, n.opts
+	var err error
+	e.fence, err = fence.New(fence.Config{
+		HostRoot: o.HostRoot, RunDir: o.RunDir, RuntimeSocket: n.config.RuntimeSocket, OwnNamespace: o.Namespace, Logger: n.log,
+	})
+	if err != nil {
+		return guard.Inherited{}, err
+	}
+	var inherited guard.Inherited
+	e.link, inherited, err = guard.Attach(ctx, guard.Options{
+		RunDir: o.RunDir, HostRoot: o.HostRoot, RuntimeSocket: n.config.RuntimeSocket, OwnNamespace: o.Namespace,
+		WatchdogDevice: n.config.Watchdog.Device, WatchdogTimeout: n.config.Watchdog.Timeout,
+		GuardArgs: o.GuardArgs, StandInArgs: o.StandInArgs, StandIn: o.StandIn, Logger: n.log,
+	})
+	if err != nil {
+		return inherited, errors.Join(err, e.fence.Close())
+	}
+	e.link.Want(!n.config.DryRun)
+	n.faults.set(core.ReasonFenceUnavailable, errors.New("the fence has not been checked yet"))
+	return inherited, nil
+}
+
+// post hands the deadline to the guard, and reports whether the guard has
+// already fenced the node.
+func (n *node) post(out core.Output) (fired bool) {
+	e := &n.enforcer
+	translate(&e.order, out.Order)
+	translate(&e.onExpiry, out.OnExpiry)
+	return e.link.Post(guard.Post{
+		Armed: out.Guard.Armed, Deadline: time.Duration(out.Guard.Deadline),
+		Fenced: out.Guard.Fenced, Verified: out.Guard.Verified,
+		Current: e.order, OnExpiry: e.onExpiry,
+		// A hung agent's stand-in gets the other half of the permit to start in.
+		Patience: n.config.Timing.Term / 2,
+	})
+}
+
+func (n *node) enforce(order core.Order) {
+	if e := &n.enforcer; e.enforced != order.Serial {
+		e.enforced = order.Serial
+		e.fence.Enforce(e.order)
+	}
+}
+
+var actions = map[core.Action]fence.Action{
+	core.Run: fence.Run, core.Pause: fence.Pause, core.Kill: fence.Kill, core.Discard: fence.Discard,
+}
+
+func translate(to *fence.Order, from core.Order) {
+	if to.Serial == from.Serial {
+		return
+	}
+	*to = fence.Order{Serial: from.Serial, Others: actions[from.Others], Pods: make(map[fence.PodUID]fence.Action, len(from.Pods))}
+	for uid, action := range from.Pods {
+		to.Pods[fence.PodUID(uid)] = actions[action]
+	}
+}
+
+func (n *node) updateProgress() {
+	report := n.enforcer.fence.Report()
+	progress := core.Progress{
+		Serial: report.Serial, Verified: report.Verified, Problem: strings.Join(report.Problems, "; "),
+		Present: fromAPI(report.Present), Spent: fromAPI(report.Spent),
+	}
+	n.core.SetProgress(now(), progress)
+	if report.Serial != 0 {
+		n.checkOwnCgroup(progress.Present)
+	}
+}
+
+// fromAPI leaves out static pods, whose UID is a hash and not a UUID.
+func fromAPI(uids []fence.PodUID) []core.PodUID {
+	var kept []core.PodUID
+	for _, uid := range uids {
+		if strings.Contains(string(uid), "-") {
+			kept = append(kept, core.PodUID(uid))
+		}
+	}
+	return kept
+}
+
+// checkFence proves that the fence works, and keeps trying until it does.
+func (n *node) checkFence(ctx context.Context) {
+	for {
+		attempt, cancel := context.WithTimeout(ctx, checkTimeout)
+		err := n.enforcer.fence.Check(attempt)
+		cancel()
+		n.tell(ctx, func(core.Instant) {
+			if n.faults.set(core.ReasonFenceUnavailable, err) && err != nil {
+				n.log.Error("This node cannot be fenced", "error", err)
+			}
+		})
+		if err == nil || !sleep(ctx, checkPause) {
+			return
+		}
+	}
+}

@@ -1,0 +1,38 @@
+package marks
+
+import "github.com/picket-dev/picket/agent/internal/core"
+
+var explanations = map[core.Reason]string{
+	core.ReasonIsolated:      "it is cut off from its jury",
+	core.ReasonRevoked:       "its Lease was revoked",
+	core.ReasonLeaseLost:     "it cannot write to the API, while its jurors can",
+	core.ReasonMajorityLost:  "most of its jurors do not hear it",
+	core.ReasonKubeletSilent: "its kubelet has stopped renewing its Lease",
+
+	core.ReasonStarting:          "the agent is starting",
+	core.ReasonNoJury:            "too few other agents answer on the gossip port",
+	core.ReasonGossipLost:        "it cannot gossip, and neither can its jurors",
+	core.ReasonGossipUnavailable: "the agent has no gossip port or key",
+	core.ReasonFenceUnavailable:  "the agent could not fence this node",
+	core.ReasonGuardUnavailable:  "no guard stands behind the agent",
+	core.ReasonDiskFailed:        "the agent cannot store its state",
+	core.ReasonBadConfig:         "the config was refused",
+	core.ReasonCrashLoop:         "the agent keeps crashing",
+	core.ReasonDryRun:            "dryRun is set",
+	core.ReasonStopped:           "the agent was stopped",
+
+	core.ReasonTooFewVotes:     "too few of its jurors can vouch that its permit has ended",
+	core.ReasonRebooted:        "it has rebooted or been replaced, and its agent has not reported since",
+	core.ReasonAgentGone:       "its agent's pod is terminating or gone",
+	core.ReasonLeaseBehind:     "its jurors have heard a later revision of its Lease than the API has",
+	core.ReasonFenceIncomplete: "it could not verify that its pods have stopped",
+	core.ReasonLeftovers:       "released pods or their mounts are still on it",
+}
+
+// Explain says what a reason means, as a clause about a node.
+func Explain(reason core.Reason) string {
+	if text, known := explanations[reason]; known {
+		return text
+	}
+	return "it reports " + string(reason)
+}

@@ -1,0 +1,169 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/boottime"
+	"github.com/picket-dev/picket/agent/internal/codec"
+	"github.com/picket-dev/picket/agent/internal/config"
+	"github.com/picket-dev/picket/agent/internal/core"
+	"github.com/picket-dev/picket/agent/internal/events"
+	"github.com/picket-dev/picket/agent/internal/kube"
+)
+
+// node is a running agent. One goroutine, the loop, owns every field but those
+// that never change after start. It never waits for the network, the disk or
+// the runtime: other goroutines do, and send it news.
+type node struct {
+	opts    Options
+	log     *slog.Logger
+	metrics *metrics
+	client  *kube.Client
+	events  *events.Recorder
+	bootID  core.BootID
+	news    chan news
+	// report is the loop's latest account, for the HTTP endpoints.
+	report atomic.Pointer[report]
+
+	core     *core.Agent
+	config   config.Config
+	contacts codec.Contacts
+	faults   faults
+	enforcer enforcer
+	peers    peers
+	view     view
+	stopping stopping
+}
+
+// news is something for the loop to do, at the time given.
+type news func(now core.Instant)
+
+func now() core.Instant { return core.Instant(boottime.Now()) }
+
+func (n *node) tell(ctx context.Context, f news) {
+	select {
+	case n.news <- f:
+	case <-ctx.Done():
+	}
+}
+
+// run is the loop. The end of signal asks it to stop, and is not the end of its work.
+func (n *node) run(signal context.Context) error {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(signal))
+	defer cancel()
+	n.resumeStopping()
+	n.connect(ctx)
+	go n.background(ctx, n.config, n.faults.has(core.ReasonCrashLoop))
+
+	stop := signal.Done()
+	timer := time.NewTimer(0)
+	for {
+		wake := n.step(ctx)
+		if n.finished(now()) {
+			break
+		}
+		timer.Reset(wake.Since(now()))
+		select {
+		case <-timer.C:
+		case f := <-n.news:
+			f(now())
+		case message := <-n.peers.inbox():
+			n.receive(message)
+		case <-n.peers.changed():
+			n.updateMembers()
+		case <-n.enforcer.fence.Changed():
+			n.updateProgress()
+		case <-stop:
+			stop = nil
+			n.stop(now())
+		case <-n.enforcer.link.Superseded():
+			n.log.Info("Making way for another agent")
+			return n.close()
+		}
+	}
+	n.log.Info("Stopped", "state", n.core.Status(now()).State)
+	return n.close()
+}
+
+// step lets the core decide, and carries that out in the order that it demands.
+func (n *node) step(ctx context.Context) (wake core.Instant) {
+	n.core.SetUnfit(n.unfit(now()))
+	out := n.core.Step(now())
+	for n.post(out) {
+		// The guard got there first. What the core asked for still has to be answered.
+		n.core.GuardFenced(now())
+		n.dispatch(ctx, out)
+		out = n.core.Step(now())
+	}
+	n.enforce(out.Order)
+	n.dispatch(ctx, out)
+	n.publish()
+	return out.Wake
+}
+
+func (n *node) dispatch(ctx context.Context, out core.Output) {
+	n.send(ctx, out.Heartbeats)
+	timeout := n.config.Timing.Grace
+	if out.Write != nil {
+		go n.writeLease(ctx, timeout, *out.Write, n.view.nodeGone)
+	}
+	for _, name := range out.Reads {
+		go n.readLease(ctx, timeout, name)
+	}
+	if out.ReadKubelet {
+		go n.readKubelet(ctx, timeout)
+	}
+	if out.Save != nil {
+		go n.save(ctx, *out.Save)
+	}
+	for _, event := range out.Events {
+		n.announce(event)
+	}
+}
+
+func (n *node) save(ctx context.Context, state core.Stored) {
+	err := codec.SaveState(n.statePath(stateFile), state)
+	n.tell(ctx, func(now core.Instant) {
+		if n.faults.set(core.ReasonDiskFailed, err) && err != nil {
+			n.log.Error("Cannot store the agent's state", "error", err)
+		}
+		n.core.Saved(now, err == nil)
+	})
+}
+
+// background starts everything that the node's own Lease can do without. An agent
+// that keeps crashing first gives itself time to disarm, in case the cause is here.
+func (n *node) background(ctx context.Context, cfg config.Config, crashing bool) {
+	if crashing && !sleep(ctx, cfg.Timing.Suspect) {
+		return
+	}
+	go n.client.Run(ctx)
+	go n.events.Run(ctx)
+	go n.serve(ctx, cfg.MetricsPort)
+	go n.checkFence(ctx)
+	go n.watchConfig(ctx)
+	go n.watchKeys(ctx)
+	go n.watchNode(ctx)
+	go n.watchPods(ctx)
+	go n.watchNamespaces(ctx)
+	go n.watchRevoked(ctx)
+}
+
+// close frees the gossip port before it lets the next agent in.
+func (n *node) close() error {
+	return errors.Join(n.peers.close(), n.enforcer.fence.Close(), n.enforcer.link.Close(true))
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}

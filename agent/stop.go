@@ -1,0 +1,71 @@
+package agent
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+// stopTimeout is how long a signalled agent tries to disarm before it leaves
+// that to a stand-in. It is within a pod's default grace period.
+const stopTimeout = 20 * time.Second
+
+// stopFile, in Options.RunDir, tells a stand-in that its agent was asked to stop.
+const stopFile = "stopping"
+
+// stopping is the agent's way out.
+type stopping struct {
+	// signalledAt is zero until a signal has come.
+	signalledAt core.Instant
+}
+
+func (n *node) stopPath() string { return filepath.Join(n.opts.RunDir, stopFile) }
+
+func (n *node) stop(now core.Instant) {
+	n.log.Info("Asked to stop; disarming")
+	n.stopping.signalledAt = now
+	n.core.Stop(false)
+	if err := os.WriteFile(n.stopPath(), nil, 0o600); err != nil {
+		n.log.Warn("Cannot leave word for a stand-in", "error", err)
+	}
+}
+
+// resumeStopping has a stand-in finish what its agent began. A real agent's
+// start calls that off.
+func (n *node) resumeStopping() {
+	if !n.opts.StandIn {
+		_ = os.Remove(n.stopPath()) // Mostly there is none.
+	} else if _, err := os.Stat(n.stopPath()); err == nil {
+		n.core.Stop(false)
+	}
+}
+
+// finished reports whether the process should exit. A fenced node cannot disarm,
+// so its agent does not hold up the pod that replaces it. The guard keeps the hold.
+func (n *node) finished(now core.Instant) bool {
+	at := n.stopping.signalledAt
+	if at != 0 && (now.Since(at) > stopTimeout || n.report.Load().fenced()) {
+		return true
+	}
+	return n.core.Done(now)
+}
+
+// checkOwnPod stops an agent whose pod is being deleted. A pod that is not in the
+// list at all is gone only for a stand-in: a new agent's list may be older than its pod.
+func (n *node) checkOwnPod(pod *corev1.Pod) {
+	if n.opts.PodUID != "" && (pod == nil && n.opts.StandIn || pod != nil && pod.DeletionTimestamp != nil) {
+		n.core.Stop(true)
+	}
+}
+
+// checkOwnCgroup does the same for a stand-in that the API no longer talks to.
+func (n *node) checkOwnCgroup(present []core.PodUID) {
+	if n.opts.StandIn && n.opts.PodUID != "" && !slices.Contains(present, core.PodUID(n.opts.PodUID)) {
+		n.core.Stop(true)
+	}
+}
