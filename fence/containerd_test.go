@@ -8,6 +8,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -127,7 +128,10 @@ func (d *daemon) start() {
 	})
 	_ = os.Remove(d.socket)
 	must(d.n, d.cmd.Start())
-	d.n.await("containerd listens", func() bool { return exists(d.socket) })
+	d.n.await("containerd listens", func() bool {
+		conn, err := net.Dial("unix", d.socket)
+		return err == nil && conn.Close() == nil
+	})
 }
 
 func (d *daemon) kill() { _, _ = d.cmd.Process.Kill(), d.cmd.Wait() }

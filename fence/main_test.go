@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -109,7 +110,7 @@ func setUpNamespaces() error {
 	if errs[0] != nil {
 		return errs[0]
 	}
-	errs = append(errs, mount("proc", "/proc", "proc", 0))
+	errs = append(errs, netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}), mount("proc", "/proc", "proc", 0))
 	for _, dir := range []string{"/run", "/var/lib", "/var/log"} {
 		errs = append(errs, mount("tmpfs", dir, "tmpfs", 0))
 	}
