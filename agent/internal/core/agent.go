@@ -67,6 +67,13 @@ func NewAgent(now Instant, start Start) *Agent {
 	a.health.set(now, ailAPI, false)
 	if start.Stored != nil {
 		a.restore(now, start.Stored)
+	} else {
+		// A slow kubelet may yet start a pod that was released (rule 12).
+		for uid, action := range start.Held.Pods {
+			if action == Discard {
+				a.holds.ban(now, uid)
+			}
+		}
 	}
 	switch {
 	case start.Guard.Armed && !a.bond.Armed:

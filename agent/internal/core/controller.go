@@ -15,9 +15,10 @@ const ProbeInterval = MinTerm / 2
 // look at. What is done to them is decided by [Case.Decide], from fresh reads.
 // Replicas share nothing and need no leader.
 type Controller struct {
-	nodes     map[NodeName]*sighting
-	marks     map[NodeName]Marks
-	contactAt Instant
+	nodes map[NodeName]*sighting
+	marks map[NodeName]Marks
+	// contactAt is when the API last answered, and backAt when it began to.
+	contactAt, backAt Instant
 }
 
 // sighting is one node's Lease as the watch last showed it.
@@ -42,17 +43,22 @@ type Marks struct {
 	OutOfService bool
 }
 
-// NewController returns a replica that has seen nothing yet.
+// NewController returns a replica that has seen nothing yet. For all it knows an
+// outage has just ended, so every node gets its grace (rule 17).
 func NewController(now Instant) *Controller {
-	return &Controller{nodes: map[NodeName]*sighting{}, marks: map[NodeName]Marks{}, contactAt: now}
+	return &Controller{nodes: map[NodeName]*sighting{}, marks: map[NodeName]Marks{}, contactAt: now, backAt: now}
 }
 
 // SetLease takes in a Lease from the watch.
 func (c *Controller) SetLease(now Instant, lease Lease) {
 	s := c.nodes[lease.Node]
 	if s == nil {
-		s = &sighting{}
+		s = &sighting{waitFrom: c.backAt.Add(lease.Timing.Grace)}
 		c.nodes[lease.Node] = s
+	}
+	if s.lease.Stamp().after(lease.Stamp()) {
+		// Only a restore turns a Lease back. It counts as an outage, however short.
+		s.waitFrom = now.Add(lease.Timing.Grace)
 	}
 	if s.lease.Stamp() != lease.Stamp() {
 		s.since = now
@@ -76,6 +82,7 @@ func (c *Controller) SetMarks(node NodeName, marks Marks) {
 // caller tries one every ProbeInterval.
 func (c *Controller) Contact(now Instant) {
 	if gap := now.Since(c.contactAt); gap > MinTerm {
+		c.backAt = now
 		for _, s := range c.nodes {
 			if t := s.lease.Timing; gap > t.Term {
 				s.waitFrom = now.Add(t.Grace)
@@ -114,8 +121,10 @@ func (c *Controller) open(now Instant, s *sighting) Case {
 	}
 	s.accused.set(now, k.Accused != "")
 
-	inTouch := now.Since(c.contactAt) <= t.Term && now >= s.waitFrom
-	waited := now.Since(max(s.since, s.waitFrom)) >= t.wait() // rule 9
+	// After an outage even Fenced waits: it may come from a restore, and a node's
+	// request from before can take the whole grace to time out (rule 17).
+	inTouch := now.Since(c.contactAt) <= t.Term && now >= s.waitFrom.Add(t.wait())
+	waited := now.Since(s.since) >= t.wait() // rule 9
 	switch {
 	case !inTouch || lease.State != Fenced && (lease.State != Armed || !waited):
 	case overtaken:

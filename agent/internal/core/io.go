@@ -24,6 +24,9 @@ type Start struct {
 	// Guard is the last Output.Guard of this boot, with Fenced set if the guard
 	// has fenced the node since.
 	Guard Guard
+	// Held is the last Output.Order of this boot, if the guard still has it. It
+	// stands in for the banned pods when Stored is nil.
+	Held Order
 }
 
 // Guard is what must stay true of the node if the agent stops running.

@@ -47,6 +47,7 @@ func (n *node) startAgent(p *pod, standIn bool) {
 		Juror:    core.JurorID(w.unique("juror")),
 		Stored:   n.disk.stored,
 		Guard:    g.post,
+		Held:     g.order,
 	}
 	start.Guard.Fenced = g.post.Fenced || g.fired
 	a := &agent{w: w, node: n, pod: p, standIn: standIn, watch: watch{behind: true}}
@@ -119,7 +120,7 @@ func (a *agent) step() {
 	if out.Guard.Fenced && !g.post.Fenced {
 		a.w.checkFence(n)
 	}
-	g.post, g.onExpiry, g.fired = out.Guard, out.OnExpiry, false
+	g.post, g.order, g.onExpiry, g.fired = out.Guard, out.Order, out.OnExpiry, false
 	n.fence.enforce(n, out.Order, a)
 	n.watchDeadline()
 	a.carryOut(&out)

@@ -81,7 +81,7 @@ func (c *command) start() {
 	}
 	c.expectRecovery()
 	t := c.nodes[0].settings.Timing
-	c.run(t.Grace + c.upTo(t.Renewal))
+	c.run(t.Grace + t.Term + c.upTo(t.Renewal))
 	c.log, c.origin = log, c.now
 }
 

@@ -12,8 +12,8 @@ const timeToStop = 250 * ms
 
 // guard is the guard process and its record on the tmpfs.
 type guard struct {
-	post     core.Guard
-	onExpiry core.Order
+	post            core.Guard
+	order, onExpiry core.Order
 	// fired means that the guard has fenced, and the agent does not know yet.
 	fired   bool
 	alarmAt time.Duration

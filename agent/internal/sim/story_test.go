@@ -10,17 +10,24 @@ import (
 	"github.com/google/go-cmp/cmp"
 )
 
-var update = flag.Bool("update", false, "write the transcripts in testdata again")
+var (
+	update = flag.Bool("update", false, "write the transcripts in testdata again")
+	trace  = flag.Bool("writes", false, "show every Lease write in a story or a replay")
+)
+
+// storySeeds is under how many other seeds a story must keep the promises too.
+// Its transcript is that of seed 0.
+const storySeeds = 5
 
 // TestStories plays each file in testdata. Its indented lines are the transcript,
 // and the rest is the script.
 func TestStories(t *testing.T) {
 	files, err := filepath.Glob("testdata/*.txt")
-	bugs, _ := filepath.Glob("testdata/*/*.txt")
+	more, _ := filepath.Glob("testdata/*/*.txt")
 	if err != nil || len(files) == 0 {
 		t.Fatalf("no stories: %v", err)
 	}
-	for _, file := range append(files, bugs...) {
+	for _, file := range append(files, more...) {
 		t.Run(strings.TrimSuffix(filepath.Base(file), ".txt"), func(t *testing.T) {
 			want, err := os.ReadFile(file)
 			if err != nil {
@@ -32,8 +39,14 @@ func TestStories(t *testing.T) {
 					script.WriteString(line)
 				}
 			}
-			if _, err := Play(script.String(), Options{Transcript: &got, Verbose: *trace}); err != nil {
-				t.Fatalf("%v\n%s", err, got.String())
+			for seed := uint64(storySeeds); ; seed-- {
+				got.Reset()
+				if _, err := Play(script.String(), Options{Seed: seed, Transcript: &got, Verbose: *trace}); err != nil {
+					t.Fatalf("seed %d: %v\n%s", seed, err, got.String())
+				}
+				if seed == 0 {
+					break
+				}
 			}
 			switch {
 			case *trace:
@@ -42,7 +55,7 @@ func TestStories(t *testing.T) {
 				if err := os.WriteFile(file, []byte(got.String()), 0o644); err != nil {
 					t.Fatal(err)
 				}
-			case *transcripts:
+			default:
 				if diff := cmp.Diff(string(want), got.String()); diff != "" {
 					t.Errorf("the transcript has changed; if that is right, run with -update (-want +got):\n%s", diff)
 				}
@@ -50,8 +63,3 @@ func TestStories(t *testing.T) {
 		})
 	}
 }
-
-var (
-	trace       = flag.Bool("writes", false, "show every Lease write in a story or a replay")
-	transcripts = flag.Bool("transcripts", true, "compare transcripts, as well as checking the promises")
-)

@@ -1,0 +1,100 @@
+package sim
+
+// mutant breaks one rule of docs/protocol.md, or one part of it.
+type mutant struct {
+	rule int
+	name string
+	// story is where that breaks a promise.
+	story   string
+	breaks  error
+	patches []patch
+}
+
+// patch replaces text that the file must have exactly once. In the new text, OLD
+// stands for the old, and BROKEN is true when the mutant is switched on.
+type patch struct{ file, old, new string }
+
+func in(file, old, patched string) patch { return patch{"../core/" + file, old, patched} }
+
+var mutants = []mutant{
+	{1, "permit-from-reply", "late-grants", ErrOverlap, []patch{
+		in("panel.go", "p.granted = max(p.granted, r.Echo.Sent)", "OLD; if BROKEN { p.granted = now }"),
+	}},
+	{1, "permit-from-acknowledgement", "late-acknowledgement", ErrOverlap, []patch{
+		in("renew.go", "a.extendedAt = max(a.extendedAt, sent)", "OLD; if BROKEN { a.extendedAt = now }"),
+	}},
+	{2, "heartbeat-with-unsure-revision", "lease-lost", ErrNoFailover, []patch{
+		in("agent.go", "beats := make(", "if BROKEN { h.Committed.Revision = a.ledger.issued }; OLD"),
+	}},
+	{3, "obey-the-last-write-sent", "disarm-unheard", ErrOverlap, []patch{
+		in("renew.go", "a.health.attempt(now)", "OLD; if BROKEN { a.bond = Bond{}.with(record.offer()) }"),
+	}},
+	{3, "obey-the-last-write-acknowledged", "shorter-term-unacknowledged", ErrOverlap, []patch{
+		in("renew.go", "a.bond = a.bond.with(offer)", "if !BROKEN { OLD }"),
+	}},
+	{4, "vote-early", "isolated", ErrOverlap, []patch{
+		in("juror.go", "from := s.quietSince", "OLD; if BROKEN { from = from.Add(-l.Timing.Term / 2) }"),
+	}},
+	{5, "grant-after-vote", "jurors-take-turns", ErrOverlap, []patch{
+		in("juror.go", "h.Committed.Revision <= s.vote.Revision", "!BROKEN && OLD"),
+	}},
+	{6, "publish-before-storing", "vote-on-a-hung-disk", ErrOverlap, []patch{
+		in("serve.go", "s.vote, s.durable = s.lease.Stamp(), false", "s.vote, s.durable = s.lease.Stamp(), BROKEN"),
+	}},
+	{6, "forget-votes-with-the-disk", "juror-loses-its-disk", ErrOverlap, []patch{
+		in("agent.go", "a.wanted = a.offer\n", "if BROKEN { a.docket.id, a.docket.recovering = JurorID(a.self.Node), false }; OLD"),
+	}},
+	{7, "silence-from-before-the-start", "juror-restarts", ErrOverlap, []patch{
+		in("agent.go", "subject := a.docket.open(now, stored.Node, a.settings.Timing.Suspect)", "OLD; if BROKEN { subject.quietSince = -Instant(time.Hour) }"),
+	}},
+	{8, "one-vote-too-few", "jurors-take-turns", ErrOverlap, []patch{
+		in("controller.go", "votes >= lease.Jury.Votes()", "OLD || BROKEN && votes+1 >= lease.Jury.Votes()"),
+	}},
+	{9, "no-wait-of-its-own", "living-on-writes", ErrOverlap, []patch{
+		in("controller.go", "waited := ", "waited := BROKEN || "),
+	}},
+	{10, "delete-without-revoking", "stall-before-deleting", ErrOverlap, []patch{
+		in("release.go", "plan.amend(revoked, f.releasable(nil))",
+			"OLD; if BROKEN { for _, p := range plan.Write.Released { plan.Delete = append(plan.Delete, p.UID) }; plan.Write = nil }"),
+	}},
+	{11, "fenced-before-verified", "majority-lost", ErrOverlap, []patch{
+		in("renew.go", "verified := a.holds.verified()", "OLD || BROKEN"),
+	}},
+	{11, "grants-while-fenced", "lease-lost", ErrNoFailover, []patch{
+		in("juror.go", `h.Fence != "" ||`, "!BROKEN && OLD"),
+	}},
+	{11, "release-the-disarmed", "dry-run", ErrOverlap, []patch{
+		in("juror.go", "l.State != Armed", "!BROKEN && OLD"),
+		in("controller.go", "lease := &s.lease", "OLD; if BROKEN && lease.State == Disarmed { lease.State = Armed }"),
+	}},
+	{12, "run-released-pods", "kubelet-hears-late", ErrOverlap, []patch{
+		in("holds.go", "if !subset(uids, h.banned) {", "if !BROKEN && !subset(uids, h.banned) {"),
+		in("verdict.go", "func (a *Agent) releasedAreGone() bool {", "OLD; if BROKEN { return true }"),
+	}},
+	{13, "release-spared-pods", "exempt-no-more", ErrOverlap, []patch{
+		in("release.go", "!slices.Contains(f.Lease.Spared, pod.UID)", "(BROKEN || OLD)"),
+	}},
+	// The core only names the condition. The caller is who applies it.
+	{14, "mark-unconditionally", "stalled-controller", ErrOverlap, []patch{
+		{"inspection.go", "o.version != s.nodeVersion", "!BROKEN && OLD"},
+	}},
+	{15, "ignore-the-boot", "reboot-unheard", ErrOverlap, []patch{
+		in("release.go", "lease.BootID != f.Node.BootID", "!BROKEN && OLD"),
+	}},
+	{15, "ignore-the-agents-pod", "agent-stands-down", ErrOverlap, []patch{
+		in("release.go", "!f.running(lease.AgentPod)", "!BROKEN && OLD"),
+	}},
+	{16, "vote-below-what-was-heard", "restore-behind", ErrOverlap, []patch{
+		in("record.go", "return s.Lease == other.Lease", "return !BROKEN && s.Lease == other.Lease"),
+	}},
+	{16, "missing-lease-lifts-the-hold", "deleted-lease", ErrOverlap, []patch{
+		in("verdict.go", "func (a *Agent) orphan(now Instant) {", "OLD; if BROKEN { return }"),
+	}},
+	{17, "no-grace-from-a-new-replica", "etcd-restore", ErrMassFence, []patch{
+		in("controller.go", "c.nodes[lease.Node] = s", "OLD; if BROKEN { s.waitFrom = -Instant(time.Hour) }"),
+	}},
+	{17, "no-grace-after-an-outage", "blackout", ErrMassFence, []patch{
+		in("controller.go", "func (c *Controller) Contact(now Instant) {", "OLD; if BROKEN { c.contactAt = now }"),
+		in("juror.go", "if restoredAt != 0 {", "if !BROKEN && restoredAt != 0 {"),
+	}},
+}
