@@ -127,8 +127,10 @@ func (a *Agent) renew(now Instant, out *Output) {
 	}
 	record, lifts := a.draft(now)
 	age := now.Since(l.committedAt)
+	// A node that waits only for its disk to arm has no news that is worth a write.
+	arming := a.wanted.Armed && !a.offer.Armed && l.lease.State == Disarmed && !a.fenced()
 	due := !l.settled || a.health.stuck != 0 || lifts || age >= t.Renewal || a.starved(now) ||
-		age >= t.Suspect && a.witnessing(now) || !sameNews(&record, &l.lease.Record)
+		age >= t.Suspect && a.witnessing(now) || !arming && !sameNews(&record, &l.lease.Record)
 	if !due || !a.mayWrite(&record) {
 		return
 	}
@@ -206,7 +208,7 @@ func (a *Agent) Wrote(now Instant, outcome Outcome, uid LeaseUID, version string
 	switch {
 	case lease.State == Armed && before.State == Disarmed && !lease.Held:
 		a.tell(Event{Kind: EventArmed})
-	case lease.State == Disarmed && (before.State != Disarmed || before.Reason != lease.Reason):
+	case lease.State == Disarmed && !lease.Held && (before.State != Disarmed || before.Reason != lease.Reason):
 		a.tell(Event{Kind: EventDisarmed, Reason: lease.Reason})
 	case lease.State != Disarmed && !slices.Equal(lease.Jury, before.Jury):
 		a.tell(Event{Kind: EventJuryChanged})

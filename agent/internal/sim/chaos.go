@@ -28,6 +28,48 @@ func (a *author) chaos() {
 	a.line("join all")
 }
 
+// siege keeps the API and the replicas working for all but the victim, whose permit
+// hangs on one juror or one write, while everything about that permit changes.
+func (a *author) siege() {
+	t, v := a.timing, a.victim
+	if a.oneIn(4) {
+		a.line("lag kubelet %v %s", a.upTo(30*sec), v)
+		a.line("pod d %s", v)
+	}
+	if a.oneIn(3) {
+		a.line("controller c1 stop")
+		a.line("controller c2 stall %s", pick(a, stageAny, stageLease, stageOutOfService, stageWrite, stageDelete))
+	}
+	for range 8 + a.IntN(14) {
+		juror := a.anyNode()
+		switch a.IntN(16) {
+		case 0, 1, 2:
+			a.line("api %s %s", pick(a, accessRefuse, accessRefuse, accessCut, accessMute, accessLate, accessSlow, accessFlaky), v)
+		case 3, 4, 5:
+			a.line("%s %s %s", pick(a, "cut", "drop"), v, juror)
+		case 6:
+			a.line("split %s", v)
+		case 7, 8:
+			a.line("mend %s %s", v, pick(a, juror, "all"))
+		case 9:
+			a.line("api ok %s", v)
+		case 10:
+			a.line("delay %s %s %v", pick(a, juror, "all"), v, a.upTo(t.Term))
+		case 11, 12:
+			a.line("%s %s", pick(a, "crash", "wipe", "disk hang", "disk fail", "api refuse", "api late", "rollout", "delete-lease"), pick(a, juror, v))
+		case 13:
+			a.line("%s %s", pick(a, "profile brisk", "profile relaxed", "dry-run on", "dry-run off", "hang", "wake"), v)
+		case 14:
+			a.line("power-off %s", v)
+			a.wait(t.Term)
+			a.line("power-on %s", v)
+		default:
+			a.line("mode %s %s", pick(a, "a", "b"), a.mode())
+		}
+		a.wait(pick(a, 40*ms, 40*ms, t.Suspect, t.Term, 2*t.Term))
+	}
+}
+
 func (a *author) cutFault() {
 	a.line("%s %s", pick(a, "isolate", "isolate", "isolate", "split", "api cut"), a.some())
 }

@@ -20,7 +20,8 @@ type author struct {
 	victim string
 }
 
-// Generate writes the script for a seed. Of ten seeds, six mix any faults, two
+// Generate writes the script for a seed. Of ten seeds, four mix any faults, two
+// keep a node on the edge of its release, two
 // have faults that all nodes share, one has a blackout, and one has a node that
 // must lose its pods.
 func Generate(seed uint64) string {
@@ -35,6 +36,9 @@ func Generate(seed uint64) string {
 	case 3:
 		a.cluster(3)
 		a.blackout()
+	case 4, 5:
+		a.cluster(2)
+		a.siege()
 	default:
 		a.cluster(2)
 		a.chaos()
@@ -130,8 +134,28 @@ func (a *author) failover() {
 func (a *author) shared() {
 	t := a.timing
 	a.line("expect no-fence")
+	if a.oneIn(6) {
+		a.line("profile %s %s", pick(a, "default", "relaxed"), a.some())
+		a.wait(t.Term)
+	}
 	for range 1 + a.IntN(2) {
-		switch a.IntN(12) {
+		switch a.IntN(16) {
+		case 12:
+			a.staggered("api "+string(pick(a, accessCut, accessMute, accessRefuse))+" %s", t.Suspect)
+			a.wait(3 * t.Grace)
+			a.staggered("api ok %s", t.Suspect)
+		case 13:
+			a.staggered("split %s", t.Suspect)
+		case 14:
+			for range 8 {
+				a.line("api down")
+				a.wait(t.Term)
+				a.line("api up")
+				a.wait(t.Term)
+			}
+		case 15:
+			a.line("%s", pick(a, "api flaky all", "loss 20%"))
+			a.wait(4 * t.Grace)
 		case 0, 1:
 			a.line("api down")
 			if a.oneIn(2) {
@@ -175,6 +199,14 @@ func (a *author) shared() {
 		a.line("heal")
 		a.line("run %v", t.Grace+t.Term)
 		a.line("expect recovery")
+	}
+}
+
+// staggered does the same to every node, at different times within the spread.
+func (a *author) staggered(format string, spread time.Duration) {
+	for _, i := range a.Perm(a.size) {
+		a.line(format, "n"+strconv.Itoa(i+1))
+		a.wait(spread / time.Duration(a.size))
 	}
 }
 
