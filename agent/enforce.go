@@ -22,7 +22,38 @@ type enforcer struct {
 	fence *fence.Fence
 	// order and onExpiry are the core's orders as last translated.
 	order, onExpiry fence.Order
-	enforced        uint64
+	// next holds the order that the fence has yet to take up. Stopping a full node
+	// takes longer than a juror may keep silent, so the loop does not wait for it.
+	next     chan fence.Order
+	queued   uint64
+	finished chan struct{}
+}
+
+func (e *enforcer) run() {
+	defer close(e.finished)
+	for order := range e.next {
+		e.fence.Enforce(order)
+	}
+}
+
+// enforce hands the fence the latest order, in place of one that is still waiting.
+func (e *enforcer) enforce() {
+	if e.queued == e.order.Serial {
+		return
+	}
+	e.queued = e.order.Serial
+	select {
+	case <-e.next:
+	default:
+	}
+	e.next <- e.order
+}
+
+// close carries out the last order, and lets the next agent in.
+func (e *enforcer) close() error {
+	close(e.next)
+	<-e.finished
+	return errors.Join(e.fence.Close(), e.link.Close(true))
 }
 
 // takeOver makes this process the node's one agent.
@@ -44,6 +75,8 @@ func (n *node) takeOver(ctx context.Context) (guard.Inherited, error) {
 	if err != nil {
 		return inherited, errors.Join(err, e.fence.Close())
 	}
+	e.next, e.finished = make(chan fence.Order, 1), make(chan struct{})
+	go e.run()
 	e.link.Want(!n.config.DryRun)
 	n.faults.set(core.ReasonFenceUnavailable, errors.New("the fence has not been checked yet"))
 	return inherited, nil
@@ -62,13 +95,6 @@ func (n *node) post(out core.Output) (fired bool) {
 		// A hung agent's stand-in gets the other half of the permit to start in.
 		Patience: n.config.Timing.Term / 2,
 	})
-}
-
-func (n *node) enforce(order core.Order) {
-	if e := &n.enforcer; e.enforced != order.Serial {
-		e.enforced = order.Serial
-		e.fence.Enforce(e.order)
-	}
 }
 
 var actions = map[core.Action]fence.Action{

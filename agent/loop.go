@@ -99,7 +99,7 @@ func (n *node) step(ctx context.Context) (wake core.Instant) {
 		n.dispatch(ctx, out)
 		out = n.core.Step(now())
 	}
-	n.enforce(out.Order)
+	n.enforcer.enforce()
 	n.dispatch(ctx, out)
 	n.publish()
 	return out.Wake
@@ -155,7 +155,7 @@ func (n *node) background(ctx context.Context, cfg config.Config, crashing bool)
 
 // close frees the gossip port before it lets the next agent in.
 func (n *node) close() error {
-	return errors.Join(n.peers.close(), n.enforcer.fence.Close(), n.enforcer.link.Close(true))
+	return errors.Join(n.peers.close(), n.enforcer.close())
 }
 
 // sleep reports whether the time passed before ctx ended.

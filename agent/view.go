@@ -119,8 +119,9 @@ func (n *node) classifyPods() {
 			n.log.Warn("Ignored a mode label", "namespace", object.Namespace, "pod", object.Name, "error", source.Invalid[0].String())
 		}
 	}
-	// A static pod may have two mirror pods for a moment.
-	slices.SortFunc(classified, func(a, b core.Pod) int { return cmp.Compare(a.UID, b.UID) })
+	// A mirror pod names its static pod in an annotation, and must not shield another by that.
+	rank := map[bool]int{true: 1}
+	slices.SortFunc(classified, func(a, b core.Pod) int { return cmp.Or(cmp.Compare(a.UID, b.UID), rank[a.Pinned]-rank[b.Pinned]) })
 	classified = slices.CompactFunc(classified, func(a, b core.Pod) bool { return a.UID == b.UID })
 	if v.classified == nil || !slices.Equal(classified, v.classified) {
 		v.classified = classified
