@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/picket-dev/picket/test/lab"
 	"github.com/picket-dev/picket/test/lab/witness"
 )
@@ -20,6 +22,8 @@ type env struct {
 	*lab.Cluster
 	ctx context.Context
 	ns  *lab.Namespace
+	// began is when the scenario did, on a cluster that was ready.
+	began time.Time
 	// finalChecks run after the heal, once the cluster has settled.
 	finalChecks []func()
 }
@@ -46,6 +50,21 @@ func (e *env) writer(spec lab.Writer) *lab.Workload {
 	w, err := e.ns.StartWriter(e.ctx, spec)
 	e.ok(err)
 	return w
+}
+
+// writers starts several writers at once.
+func (e *env) writers(specs ...lab.Writer) []*lab.Workload {
+	e.Helper()
+	started := make([]*lab.Workload, len(specs))
+	var group errgroup.Group
+	for i, spec := range specs {
+		group.Go(func() (err error) {
+			started[i], err = e.ns.StartWriter(e.ctx, spec)
+			return err
+		})
+	}
+	e.ok(group.Wait())
+	return started
 }
 
 func (e *env) client(spec lab.Client) *lab.Workload {

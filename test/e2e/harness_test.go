@@ -111,12 +111,15 @@ func (r *runner) play(ctx context.Context, t *testing.T, s scenario) {
 	e.ns, err = e.NewNamespace(e.ctx, s.name)
 	e.ok(err)
 
+	e.began = time.Now()
 	s.run(e)
 
+	healed := time.Now()
 	e.ok(e.Restore(e.ctx))
 	if s.shape.settled != nil {
 		s.shape.settled(e)
 	}
+	t.Logf("ran for %s, and settled in %s", healed.Sub(e.began).Round(time.Second), time.Since(healed).Round(time.Second))
 	for _, check := range e.finalChecks {
 		check()
 	}

@@ -1,0 +1,133 @@
+// Package product installs picket into a lab cluster, and asks it questions, as
+// a user would: through the shipped manifest and the picket command.
+package product
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/picket-dev/picket/test/lab"
+)
+
+// Names from the manifest.
+const (
+	Namespace   = "picket-system"
+	Agents      = "app.kubernetes.io/component=agent"
+	Controllers = "app.kubernetes.io/component=controller"
+	Taint       = "picket.dev/isolated"
+)
+
+// Root returns the top of the source tree.
+var Root = sync.OnceValues(func() (string, error) {
+	out, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return "", fmt.Errorf("finding picket's source tree: %w", err)
+	}
+	return filepath.Dir(strings.TrimSpace(string(out))), nil
+})
+
+// Binary builds bin/picket from the source tree, and returns its path.
+var Binary = sync.OnceValues(func() (string, error) {
+	root, err := Root()
+	if err != nil {
+		return "", err
+	}
+	if out, err := exec.Command("make", "-s", "-C", root, "build").CombinedOutput(); err != nil {
+		return "", fmt.Errorf("make build: %w\n%s", err, out)
+	}
+	return filepath.Join(root, "bin", "picket"), nil
+})
+
+// Install applies deploy/picket.yaml with one of the profiles.
+func Install(ctx context.Context, c *lab.Cluster, profile string) error {
+	binary, err := Binary()
+	if err != nil {
+		return err
+	}
+	if err := c.LoadPicket(ctx, binary); err != nil {
+		return err
+	}
+	manifest, err := os.ReadFile(filepath.Join(filepath.Dir(binary), "..", "deploy", "picket.yaml"))
+	if err != nil {
+		return err
+	}
+	const shipped = "profile: default"
+	if bytes.Count(manifest, []byte(shipped)) != 1 {
+		return fmt.Errorf("the manifest does not say %q once", shipped)
+	}
+	return c.Apply(ctx, bytes.Replace(manifest, []byte(shipped), []byte("profile: "+profile), 1))
+}
+
+// Status is the output of `picket status -o json`.
+type Status struct {
+	Protected bool
+	Summary   string
+	Nodes     []NodeStatus
+}
+
+// NodeStatus is one node in a Status.
+type NodeStatus struct {
+	Name, State, Reason, Detail, WouldFence string
+	Protected, Tainted, Incomplete          bool
+	Jury                                    []string
+}
+
+// Node returns the entry of a node, or the zero value.
+func (s Status) Node(name string) NodeStatus {
+	for _, node := range s.Nodes {
+		if node.Name == name {
+			return node
+		}
+	}
+	return NodeStatus{}
+}
+
+// ReadStatus runs `picket status`, and checks its exit code against its verdict.
+func ReadStatus(ctx context.Context, c *lab.Cluster) (Status, error) {
+	binary, err := Binary()
+	if err != nil {
+		return Status{}, err
+	}
+	var stderr bytes.Buffer
+	cmd := c.Command(ctx, binary, "status", "-o", "json")
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if exit := new(exec.ExitError); err != nil && (!errors.As(err, &exit) || exit.ExitCode() != 1) {
+		return Status{}, fmt.Errorf("picket status: %w: %s", err, &stderr)
+	}
+	var status Status
+	if err := json.Unmarshal(out, &status); err != nil {
+		return status, lab.Fatal(fmt.Errorf("picket status printed %q: %w", out, err))
+	}
+	if status.Protected != (err == nil) {
+		return status, lab.Fatal(fmt.Errorf("picket status exited with %d on %q", cmd.ProcessState.ExitCode(), status.Summary))
+	}
+	return status, nil
+}
+
+// WaitProtected waits until every node is protected, by a jury of at least that size.
+func WaitProtected(ctx context.Context, c *lab.Cluster, jury int) error {
+	return lab.Until(ctx, "every node to be protected", func() error {
+		status, err := ReadStatus(ctx, c)
+		if err != nil {
+			return err
+		}
+		for _, node := range status.Nodes {
+			if !node.Protected || len(node.Jury) < jury {
+				return fmt.Errorf("%+v", node)
+			}
+		}
+		if !status.Protected {
+			return errors.New(status.Summary)
+		}
+		return nil
+	})
+}
