@@ -254,8 +254,8 @@ func (a *Agent) readOwn(now Instant, outcome Outcome, lease Lease) {
 	if replaced := l.uid() != "" && l.uid() != lease.UID; a.fenced() && !l.missing && (replaced || outcome != OK) {
 		a.orphan(now)
 	}
-	if outcome == OK && lease.Renewed > l.lease.Renewed && lease.Renewed == l.issued {
-		// The last write did commit, and only its answer was lost.
+	if outcome == OK && lease.UID == l.lease.UID && lease.Renewed > l.lease.Renewed {
+		// An earlier write did commit, and only its answer was lost.
 		a.health.answered(now, false)
 	}
 	l.found(lease)

@@ -10,13 +10,14 @@ import (
 type access string
 
 const (
-	accessOK     access = "ok"
-	accessCut    access = "cut"    // nothing gets through
-	accessMute   access = "mute"   // requests are carried out, and replies lost
-	accessLate   access = "late"   // requests time out, and are carried out later
-	accessSlow   access = "slow"   // replies take seconds
-	accessRefuse access = "refuse" // 401, 403 or 429, for picket alone
-	accessFlaky  access = "flaky"  // any of these, by chance
+	accessOK      access = "ok"
+	accessCut     access = "cut"     // nothing gets through
+	accessMute    access = "mute"    // requests are carried out, and replies lost
+	accessUnacked access = "unacked" // the same, for an agent's writes only
+	accessLate    access = "late"    // requests time out, and are carried out later
+	accessSlow    access = "slow"    // replies take seconds
+	accessRefuse  access = "refuse"  // 401, 403 or 429, for picket alone
+	accessFlaky   access = "flaky"   // any of these, by chance
 )
 
 var flakes = [...]access{accessOK, accessOK, accessOK, accessOK, accessCut, accessMute, accessLate, accessSlow, accessRefuse}

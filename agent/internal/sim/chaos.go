@@ -44,7 +44,7 @@ func (a *author) siege() {
 		juror := a.anyNode()
 		switch a.IntN(16) {
 		case 0, 1, 2:
-			a.line("api %s %s", pick(a, accessRefuse, accessRefuse, accessCut, accessMute, accessLate, accessSlow, accessFlaky), v)
+			a.line("api %s %s", pick(a, accessRefuse, accessRefuse, accessCut, accessMute, accessUnacked, accessLate, accessSlow, accessFlaky), v)
 		case 3, 4, 5:
 			a.line("%s %s %s", pick(a, "cut", "drop"), v, juror)
 		case 6:
@@ -98,7 +98,7 @@ func (a *author) apiFault() {
 	case 1, 2:
 		a.line("lag %s %v %s", pick(a, "agent", "kubelet"), a.upTo(30*sec), a.some())
 	default:
-		a.line("api %s %s", pick(a, accessMute, accessLate, accessSlow, accessRefuse, accessFlaky), a.some())
+		a.line("api %s %s", pick(a, accessMute, accessUnacked, accessLate, accessSlow, accessRefuse, accessFlaky), a.some())
 	}
 }
 

@@ -24,8 +24,8 @@ const recoveryLimit = 15 * time.Minute
 // nothing of permits, votes or the rules.
 type checker struct {
 	broken error
-	// noFence and noRelease say what the script's faults must not lead to.
-	noFence, noRelease bool
+	// These say what the script's faults must not lead to.
+	noFence, noRelease, noMassFence bool
 	// assuming means that the script may leave the documented assumptions, and that
 	// the pods which this touches are not judged.
 	assuming bool
@@ -90,6 +90,15 @@ func (w *world) checkFence(n *node) {
 	w.tally.Fences++
 	if w.noFence {
 		w.fail(ErrMassFence, "%s fences", n.name)
+	}
+	fenced := 0
+	for _, other := range w.nodes {
+		if other == n || other.guard.post.Fenced || other.guard.fired {
+			fenced++
+		}
+	}
+	if w.noMassFence && fenced > len(w.nodes)/2 {
+		w.fail(ErrMassFence, "%d of %d nodes are fenced", fenced, len(w.nodes))
 	}
 }
 

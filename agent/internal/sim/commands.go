@@ -86,7 +86,7 @@ func (c *command) start() {
 }
 
 func (c *command) expect() {
-	switch oneOf(c, "recovery", "moved", "readmitted", "no-fence", "no-release", "anything") {
+	switch oneOf(c, "recovery", "moved", "readmitted", "no-fence", "no-mass-fence", "no-release", "anything") {
 	case "recovery":
 		c.expectRecovery()
 	case "moved":
@@ -101,10 +101,12 @@ func (c *command) expect() {
 		})
 	case "no-fence":
 		c.noFence = true
+	case "no-mass-fence":
+		c.noFence, c.noMassFence = false, true
 	case "no-release":
 		c.noRelease = true
 	default:
-		c.noFence, c.noRelease = false, false
+		c.noFence, c.noMassFence, c.noRelease = false, false, false
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 )
 
 func (c *command) access() access {
-	return oneOf(c, accessOK, accessCut, accessMute, accessLate, accessSlow, accessRefuse, accessFlaky)
+	return oneOf(c, accessOK, accessCut, accessMute, accessUnacked, accessLate, accessSlow, accessRefuse, accessFlaky)
 }
 
 func links(from, to []*node, do func(i, j int)) {

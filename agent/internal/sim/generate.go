@@ -139,7 +139,7 @@ func (a *author) shared() {
 		a.wait(t.Term)
 	}
 	for range 1 + a.IntN(2) {
-		switch a.IntN(16) {
+		switch a.IntN(17) {
 		case 12:
 			a.staggered("api "+string(pick(a, accessCut, accessMute, accessRefuse))+" %s", t.Suspect)
 			a.wait(3 * t.Grace)
@@ -147,6 +147,8 @@ func (a *author) shared() {
 		case 13:
 			a.staggered("split %s", t.Suspect)
 		case 14:
+			// These two strike by chance, so a node may truly be the odd one out.
+			a.line("expect no-mass-fence")
 			for range 8 {
 				a.line("api down")
 				a.wait(t.Term)
@@ -154,8 +156,11 @@ func (a *author) shared() {
 				a.wait(t.Term)
 			}
 		case 15:
-			a.line("%s", pick(a, "api flaky all", "loss 20%"))
+			a.line("expect no-mass-fence")
+			a.line("api flaky all")
 			a.wait(4 * t.Grace)
+		case 16:
+			a.line("loss 20%%")
 		case 0, 1:
 			a.line("api down")
 			if a.oneIn(2) {
@@ -163,7 +168,7 @@ func (a *author) shared() {
 				a.line("%s %s", pick(a, "crash", "disk hang", "disk fail", "profile brisk"), a.some())
 			}
 		case 2, 3:
-			a.line("api %s all", pick(a, accessCut, accessMute, accessLate, accessSlow, accessRefuse))
+			a.line("api %s all", pick(a, accessCut, accessMute, accessUnacked, accessLate, accessSlow, accessRefuse))
 		case 4:
 			a.line("cut all all")
 			if a.oneIn(2) {

@@ -47,6 +47,9 @@ func (a *agent) write(lease core.Lease) {
 		outcome := a.w.writeLease(n, lease)
 		if outcome == core.OK {
 			stored, n.rolledBack = n.object.lease, false
+			if n.access == accessUnacked {
+				return core.Failed
+			}
 		}
 		return outcome
 	}, func(outcome core.Outcome) {
