@@ -1,0 +1,108 @@
+// Command demo cuts a node of a real three-node cluster off, and shows picket
+// moving its writer.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/picket-dev/picket/test/internal/product"
+	"github.com/picket-dev/picket/test/lab"
+	"github.com/picket-dev/picket/test/programs"
+)
+
+const nodes = 3
+
+func main() {
+	cut := flag.String("cut", "cable", "what the writer's node loses: cable (everything), api or peers")
+	profile := flag.String("profile", "default", "picket's profile: fast, default or relaxed")
+	flag.Parse()
+
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	err := run(ctx, *cut, *profile)
+	interrupted := ctx.Err() != nil
+	stop()
+	switch {
+	case interrupted:
+		fmt.Fprintln(os.Stderr, "Interrupted.")
+		os.Exit(130)
+	case err != nil:
+		fmt.Fprintln(os.Stderr, "demo:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, cutName, profile string) (err error) {
+	cut, known := cuts[cutName]
+	if !known {
+		return fmt.Errorf("unknown cut %q: use cable, api or peers", cutName)
+	}
+	if profile != "fast" && profile != "default" && profile != "relaxed" {
+		return fmt.Errorf("unknown profile %q: use fast, default or relaxed", profile)
+	}
+	if err := programs.NeedRoot(); err != nil {
+		return err
+	}
+	if err := stage("Building picket", func() error { _, err := product.Binary(); return err }); err != nil {
+		return err
+	}
+
+	var cluster *lab.Cluster
+	if err := stage("Starting Kubernetes on three nodes (the first run fetches it)", func() (err error) {
+		cluster, err = lab.Start(ctx, lab.Config{Nodes: nodes})
+		return err
+	}); err != nil {
+		return err
+	}
+	defer func() {
+		if err != nil && ctx.Err() == nil {
+			dir, _ := cluster.Dump("demo") // What could be copied is there.
+			err = fmt.Errorf("%w\nThe cluster's logs are in %s", err, dir)
+		}
+		fmt.Println()
+		err = errors.Join(err, stage("Removing the cluster", cluster.Close))
+	}()
+
+	if err := stage("Applying deploy/picket.yaml", func() error {
+		if err := product.Install(ctx, cluster, profile); err != nil {
+			return err
+		}
+		if _, err := cluster.WaitPods(ctx, product.Namespace, product.Controllers, nodes); err != nil {
+			return err
+		}
+		return product.WaitProtected(ctx, cluster, nodes-1)
+	}); err != nil {
+		return err
+	}
+
+	s := story{cluster: cluster, victim: cluster.Nodes()[0], cut: cut}
+	if err := stage("Starting a StatefulSet that writes every 50 ms, on "+s.victim.Name, func() error {
+		ns, err := cluster.NewNamespace(ctx, "demo")
+		if err == nil {
+			s.writer, err = ns.StartWriter(ctx, lab.Writer{Name: "writer", Kind: lab.StatefulSet, On: s.victim})
+		}
+		return err
+	}); err != nil {
+		return err
+	}
+	fmt.Println()
+	return s.tell(ctx)
+}
+
+// stage shows a step of the set-up and how long it took.
+func stage(what string, do func() error) error {
+	fmt.Print(what, " ... ")
+	began := time.Now()
+	if err := do(); err != nil {
+		fmt.Println()
+		return err
+	}
+	fmt.Printf("%.0f s\n", time.Since(began).Seconds())
+	return nil
+}
