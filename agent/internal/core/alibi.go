@@ -10,6 +10,8 @@ type alibi struct {
 	// proof is a time after which the juror's API, gossip or kubelet is known to
 	// have worked.
 	proof Instant
+	// tested is when the node first showed its own trouble after the wait.
+	tested Instant
 }
 
 // note adds a sign. A sign of the ailment, or a gap, breaks the run.
@@ -32,6 +34,9 @@ type inquiry struct {
 	// wait is how long the juror must have been well meanwhile, and proofAfter how
 	// far into that wait it must have had proof.
 	wait, proofAfter time.Duration
+	// sampled means that the trouble shows only in a few attempts. The last may
+	// have met a new outage that all share, so the proof must be later still.
+	sampled bool
 }
 
 // covers reports whether the juror was well for a whole wait during which the
@@ -43,5 +48,8 @@ func (a *alibi) covers(q inquiry) bool {
 	}
 	start := max(q.since, a.from)
 	end := start.Add(q.wait)
-	return a.to >= end && q.lastSeen >= end && a.proof >= start.Add(q.proofAfter)
+	if a.tested < end {
+		a.tested = q.lastSeen
+	}
+	return a.to >= end && q.lastSeen >= end && a.proof >= start.Add(q.proofAfter) && (!q.sampled || a.proof >= a.tested)
 }

@@ -133,7 +133,7 @@ func (a *Agent) oddOneOut(now Instant) Reason {
 		q := inquiry{since: Instant(since), lastSeen: now}
 		switch ailment(ail) {
 		case ailAPI:
-			q.wait, q.proofAfter, q.lastSeen = t.Grace, t.Grace, a.health.failedAt
+			q.wait, q.proofAfter, q.lastSeen, q.sampled = t.Grace, t.Grace, a.health.failedAt, true
 		case ailGossip:
 			q.wait, q.proofAfter = t.Term, t.Term
 		default:

@@ -134,7 +134,9 @@ func (a *author) failover() {
 func (a *author) shared() {
 	t := a.timing
 	a.line("expect no-fence")
+	slowest := profiles["coarse"]
 	if a.oneIn(6) {
+		slowest = profiles["relaxed"]
 		a.line("profile %s %s", pick(a, "default", "relaxed"), a.some())
 		a.wait(t.Term)
 	}
@@ -172,7 +174,7 @@ func (a *author) shared() {
 		case 4:
 			a.line("cut all all")
 			if a.oneIn(2) {
-				a.line("run %v", 2*t.Renewal+2*t.Term)
+				a.line("run %v", 2*slowest.Renewal+2*slowest.Term)
 				a.line("api down")
 			}
 		case 5:
