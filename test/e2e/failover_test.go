@@ -61,6 +61,10 @@ func isolated(e *env) {
 		}
 		return nil
 	})
+
+	// Left to itself the kubelet reconnects long after the agent, and meanwhile
+	// still wants to run the released pods.
+	e.ok(e.HealAll())
 	e.finally(func() { e.awaitResumed(bare) })
 }
 

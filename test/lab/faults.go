@@ -63,11 +63,16 @@ func (c *Cluster) HealAll() error {
 }
 
 // Restore ends every fault, powers every host on, starts every stopped
-// component, and waits until the cluster is ready.
+// component, and waits until the cluster is ready. Kubelets that were cut off
+// reconnect at once. After HealAll they take their own time.
 func (c *Cluster) Restore(ctx context.Context) error {
 	c.ClearAPIFaults()
+	stalled := c.cutFromAPI()
 	if err := c.HealAll(); err != nil {
 		return err
+	}
+	for _, n := range stalled {
+		n.reconnect()
 	}
 	if err := each(c.Hosts(), func(n *Node) (err error) {
 		if !n.On() {
