@@ -58,6 +58,7 @@ func (a *Agent) Reply(now Instant, r Reply) {
 	a.expire(now)
 	peer.replied(now, r, a.pace())
 	a.countGrants()
+	a.ledger.pass(r.Ahead)
 }
 
 // Read reports how a read from Output.Reads ended.

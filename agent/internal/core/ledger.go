@@ -70,6 +70,18 @@ func (l *ledger) found(lease Lease) {
 	l.issued = max(l.issued, lease.Revision)
 }
 
+// maxSkip bounds how far a juror may move the revisions, so that they never wrap.
+const maxSkip Revision = 1 << 48
+
+// pass makes the node write a revision above one that a juror remembers. After
+// both a lost disk and a restore, only jurors know how far it had counted, and
+// they would neither vote on its Lease nor, past a vote, grant it (rule 16).
+func (l *ledger) pass(known Revision) {
+	if known > l.issued && known < maxSkip {
+		l.issued, l.settled = known, false
+	}
+}
+
 // uid is the Lease that the node last had news of.
 func (l *ledger) uid() LeaseUID {
 	if l.lease.UID != "" || l.missing {

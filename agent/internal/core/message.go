@@ -35,6 +35,8 @@ type Reply struct {
 	Echo    Echo    `json:"echo"`
 	Granted bool    `json:"granted,omitempty"`
 	Trouble Trouble `json:"trouble,omitempty"`
+	// Ahead is set when the juror knows of a later revision than the heartbeat's.
+	Ahead Revision `json:"ahead,omitempty"`
 	// CommitAge and KubeletAge say how long ago the juror last had proof that its
 	// API and its kubelet work. Zero means no proof. An absence of Trouble is not
 	// enough, because a juror may be slower to notice a shared outage.

@@ -23,6 +23,12 @@ func (a *Agent) Heartbeat(now Instant, h Heartbeat) Reply {
 	if !a.docket.recovering {
 		reply.Juror = a.docket.id
 	}
+	if i, found := a.docket.find(h.Node); found {
+		s := a.docket.subjects[i]
+		if known := max(s.heard.Revision, s.vote.Revision); known > h.Committed.Revision {
+			reply.Ahead = known
+		}
+	}
 	return reply
 }
 

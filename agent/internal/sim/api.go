@@ -27,7 +27,8 @@ type apiServer struct {
 	down bool
 	upAt time.Duration
 	// backup puts every object back as it was.
-	backup func()
+	backup   func()
+	restores int
 }
 
 // nodeObject is what the API holds on one node.
@@ -159,6 +160,7 @@ func (w *world) takeBackup() {
 		pods = append(pods, p.object)
 	}
 	w.api.backup = func() {
+		w.api.restores++
 		for i, n := range w.nodes {
 			n.rolledBack = n.rolledBack || n.object.lease != nodes[i].lease
 			n.object = nodes[i]

@@ -102,7 +102,7 @@ func (w *world) checkFence(n *node) {
 	}
 }
 
-func (w *world) checkRevoke(n *node) {
+func (w *world) checkRevoke(n *node, acrossRestore bool) {
 	if w.noFence || w.noRelease {
 		w.fail(ErrMassFence, "%s is revoked", n.name)
 	}
@@ -110,7 +110,10 @@ func (w *world) checkRevoke(n *node) {
 	for _, p := range n.pods {
 		if slices.Contains(listed, p.uid) {
 			p.listed = true
-			if n.rolledBack && w.now-w.api.upAt > t.Grace+t.Term {
+			switch {
+			case acrossRestore:
+				p.excuse = "a replica stalled through a restore"
+			case n.rolledBack && w.now-w.api.upAt > t.Grace+t.Term:
 				p.excuse = "the node did not write its Lease in time after a restore"
 			}
 		}

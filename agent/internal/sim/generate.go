@@ -45,7 +45,27 @@ func Generate(seed uint64) string {
 	}
 	a.line("heal")
 	a.line("expect recovery")
+	if seed%10 >= 4 && a.oneIn(2) {
+		a.encore()
+	}
 	return a.String()
+}
+
+// encore tests whether a cluster that looks whole again is: it must still ride
+// out an outage, or fail over.
+func (a *author) encore() {
+	a.line("run %v", 2*a.timing.Renewal)
+	a.line("expect recovery")
+	if a.oneIn(2) {
+		a.line("expect no-fence")
+		a.line("api down")
+		a.line("run %v", 2*a.timing.Term)
+		return
+	}
+	n := pick(a, a.victim, a.anyNode())
+	a.line("pod last %s", n)
+	a.line("isolate %s", n)
+	a.line("expect moved %s", n)
 }
 
 func (a *author) line(format string, args ...any) { _, _ = fmt.Fprintf(a, format+"\n", args...) }
@@ -128,6 +148,13 @@ func (a *author) failover() {
 		a.line("%s %s", pick(a, "crash", "wipe", "hang"), a.victim)
 	}
 	a.line("expect moved %s", a.victim)
+	if next := a.anyNode(); a.size >= 4 && next != a.victim {
+		// Juries must mend in time for a second loss.
+		a.line("run %v", 2*a.timing.Renewal)
+		a.line("pod next %s", next)
+		a.line("isolate %s", next)
+		a.line("expect moved %s", next)
+	}
 }
 
 // shared has faults that must fence nobody, one after another.

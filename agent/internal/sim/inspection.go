@@ -10,6 +10,8 @@ type inspection struct {
 	node    *node
 	look    *look
 	kase    core.Case
+	// restores is how many there had been when the look began.
+	restores int
 
 	facts       core.Facts
 	nodeVersion string
@@ -109,7 +111,7 @@ func (s *inspection) write() {
 			if s.facts.Lease.State != core.Revoked {
 				s.w.say(s.name, "revokes %s, listing %v", s.node.name, releasedUIDs(s.plan.Write))
 			}
-			s.w.checkRevoke(s.node)
+			s.w.checkRevoke(s.node, s.restores != s.w.api.restores)
 			s.node.tellAgent()
 		}
 		return outcome

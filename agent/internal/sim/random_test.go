@@ -76,14 +76,15 @@ func replay(t *testing.T, seed uint64, script string, verbose bool) {
 }
 
 // shrink drops the faults that a failure does not need. It keeps the lines that
-// make a script fair: its waits, its repairs and what it expects.
+// make a script fair: its waits and repairs, and whatever an expectation is about.
 func shrink(script string, seed uint64) string {
 	_, want := Play(script, Options{Seed: seed})
 	if want == nil {
 		return script
 	}
 	lines := slices.Collect(strings.Lines(script))
-	for i := len(lines) - 1; i > 0; i-- {
+	last := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, "expect") })
+	for i := last - 2; i > 0; i-- {
 		if verb := strings.Fields(lines[i])[0]; slices.Contains([]string{"start", "run", "heal", "join", "mend", "expect"}, verb) {
 			continue
 		}

@@ -116,7 +116,7 @@ func (r *replica) review() {
 		n := r.w.node(k.Node)
 		if l := &r.looks[n.index]; !l.busy && (l.seen != k || r.w.now-l.at >= lookAgain) {
 			l.busy, l.at, l.seen = true, r.w.now, k
-			(&inspection{replica: r, process: r.core, node: n, look: l, kase: k}).readNode()
+			(&inspection{replica: r, process: r.core, node: n, look: l, kase: k, restores: r.w.api.restores}).readNode()
 		}
 	}
 }
