@@ -40,6 +40,8 @@ type nodeObject struct {
 	marks   core.Marks
 	// lease is picket's, and is replaced rather than modified.
 	lease *core.Lease
+	// garbled means that nobody can read the Lease's record.
+	garbled bool
 	// renewed stands for the kubelet's Lease.
 	renewed string
 }
@@ -103,7 +105,10 @@ func (w *world) writeLease(n *node, lease core.Lease) core.Outcome {
 		return core.Conflict
 	}
 	lease.Version = w.unique("")
-	n.object.lease = &lease
+	n.object.lease, n.object.garbled = &lease, false
+	if w.audit != nil {
+		w.audit.Lease(lease)
+	}
 	if w.verbose {
 		w.detail(n.name, "lease %s", describe(&lease))
 	}
@@ -116,7 +121,18 @@ func (n *node) readLease(into *core.Lease) core.Outcome {
 		return core.Missing
 	}
 	*into = *n.object.lease
+	if n.object.garbled {
+		into.Record = core.Record{}
+		return core.Unreadable
+	}
 	return core.OK
+}
+
+func (o *nodeObject) readable() *core.Lease {
+	if o.garbled {
+		return nil
+	}
+	return o.lease
 }
 
 // changed tells the controllers' watches of a write.

@@ -56,7 +56,7 @@ func (a *author) siege() {
 		case 10:
 			a.line("delay %s %s %v", pick(a, juror, "all"), v, a.upTo(t.Term))
 		case 11, 12:
-			a.line("%s %s", pick(a, "crash", "wipe", "disk hang", "disk fail", "api refuse", "api late", "rollout", "delete-lease"), pick(a, juror, v))
+			a.line("%s %s", pick(a, "crash", "wipe", "disk hang", "disk fail", "api refuse", "api late", "rollout", "delete-lease", "garble-lease"), pick(a, juror, v))
 		case 13:
 			a.line("%s %s", pick(a, "profile brisk", "profile relaxed", "dry-run on", "dry-run off", "hang", "wake"), v)
 		case 14:
@@ -145,7 +145,7 @@ func (a *author) change() {
 			a.line("join %s", n)
 		}
 	case 5, 6:
-		a.line("delete-lease %s", a.some())
+		a.line("%s %s", pick(a, "delete-lease", "delete-lease", "garble-lease"), a.some())
 	default:
 		a.line("mode %s %s", pick(a, "a", "b"), a.mode())
 	}

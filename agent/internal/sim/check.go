@@ -140,7 +140,7 @@ func (w *world) restored(p *pod) {
 // unwell says what keeps the cluster from being whole, or nothing.
 func (w *world) unwell() string {
 	for _, n := range w.nodes {
-		switch lease := n.object.lease; {
+		switch lease := n.object.readable(); {
 		case !n.member:
 		case lease == nil || n.agent == nil || n.agent.standIn || n.agent.stopping || lease.AgentPod != n.agent.pod.uid:
 			return string(n.name) + " has no agent or no Lease"

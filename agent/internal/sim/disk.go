@@ -21,6 +21,9 @@ type disk struct {
 func (a *agent) save(state core.Stored) {
 	w, d := a.w, &a.node.disk
 	a.saving = &state
+	if w.audit != nil {
+		w.audit.Stored(state)
+	}
 	var finish func()
 	finish = func() {
 		switch {

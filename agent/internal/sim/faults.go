@@ -143,6 +143,15 @@ func (c *command) administer(verb string) bool {
 				c.changed()
 			}
 		})
+	case "garble-lease":
+		c.each(func(n *node) {
+			if o := &n.object; o.lease != nil && !c.api.down {
+				lease := *o.lease
+				lease.Version = c.unique("")
+				o.lease, o.garbled = &lease, true
+				c.changed()
+			}
+		})
 	case "backup":
 		c.takeBackup()
 	case "restore":

@@ -212,7 +212,7 @@ func (a *author) shared() {
 		case 7:
 			a.line("uninstall")
 		case 8:
-			a.line("%s %s", pick(a, "profile brisk", "profile default", "dry-run on", "delete-lease", "disk fail", "disk hang"), a.some())
+			a.line("%s %s", pick(a, "profile brisk", "profile default", "dry-run on", "delete-lease", "garble-lease", "disk fail", "disk hang"), a.some())
 		case 9:
 			a.line("clock-step %s %s", pick(a, "1h", "-1h"), a.some())
 			a.line("jitter %v", a.upTo(t.Heartbeat))

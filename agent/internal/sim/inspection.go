@@ -69,7 +69,7 @@ func (s *inspection) readPods() {
 
 func (s *inspection) readLease() {
 	s.do(stageLease, func() core.Outcome {
-		s.facts.Lease = s.node.object.lease
+		s.facts.Lease = s.node.object.readable()
 		return core.OK
 	}, s.decide)
 }

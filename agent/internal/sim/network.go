@@ -69,6 +69,9 @@ func (w *world) receive(p *packet) {
 		a.stepAfterPacket()
 	default:
 		p.reply, p.answered = a.core.Heartbeat(a.now(), p.heartbeat), true
+		if w.audit != nil {
+			w.audit.Exchange(p.heartbeat, p.reply)
+		}
 		p.from, p.to = p.to, p.from
 		w.send(p)
 		a.stepAfterPacket()

@@ -84,6 +84,7 @@ func (r *replica) follow() {
 	c, view := r.core, make([]nodeObject, len(r.w.nodes))
 	for i, n := range r.w.nodes {
 		view[i] = n.object
+		view[i].lease = n.object.readable()
 	}
 	r.w.carry(&r.watch, func() bool {
 		if c != r.core || !r.connected() {

@@ -65,7 +65,7 @@ func (a *agent) write(lease core.Lease) {
 func (a *agent) read(of *node) {
 	var lease core.Lease
 	a.request(func() core.Outcome { return of.readLease(&lease) }, func(outcome core.Outcome) {
-		if outcome != core.OK {
+		if outcome != core.OK && outcome != core.Unreadable {
 			lease = core.Lease{}
 		}
 		if of == a.node {
@@ -87,7 +87,7 @@ func (a *agent) follow() {
 	for _, p := range n.bound() {
 		pods = append(pods, p.facts())
 	}
-	revoked := n.object.lease != nil && n.object.lease.State == core.Revoked
+	revoked := n.object.readable() != nil && n.object.lease.State == core.Revoked
 	a.watch.lag = n.watchLag
 	a.w.carry(&a.watch, func() bool {
 		if !connected() {

@@ -20,11 +20,20 @@ type Options struct {
 	Transcript io.Writer
 	// Verbose adds every Lease write and failed request to the transcript.
 	Verbose bool
+	// Audit may be nil.
+	Audit *Audit
+}
+
+// Audit is shown everything that the core has the world store or send.
+type Audit struct {
+	Lease    func(core.Lease)
+	Exchange func(core.Heartbeat, core.Reply)
+	Stored   func(core.Stored)
 }
 
 // Play runs a script. The error wraps one of this package's if a promise broke.
 func Play(script string, o Options) (Tally, error) {
-	w := &world{rand: rand.New(rand.NewPCG(o.Seed, 1)), log: o.Transcript, verbose: o.Verbose}
+	w := &world{rand: rand.New(rand.NewPCG(o.Seed, 1)), log: o.Transcript, verbose: o.Verbose, audit: o.Audit}
 	for line := range strings.Lines(script) {
 		if w.log != nil {
 			_, _ = io.WriteString(w.log, line)

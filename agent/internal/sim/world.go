@@ -41,6 +41,7 @@ type world struct {
 	lazy bool
 
 	checker
+	audit *Audit
 	// log gets the transcript, with times counted from origin.
 	log     io.Writer
 	verbose bool
