@@ -48,7 +48,10 @@ func (a *Agent) countGrants() {
 	for _, jury := range a.bond.Juries {
 		granted = min(granted, a.panel.grantedAt(jury))
 	}
-	a.extendedAt = max(a.extendedAt, granted)
+	// Zero is no grant at all. Soon after boot, extendedAt can be before it.
+	if granted != 0 {
+		a.extendedAt = max(a.extendedAt, granted)
+	}
 }
 
 func (a *Agent) startFence(now Instant, reason Reason) {
