@@ -1,0 +1,2 @@
+// Package alerts tests deploy/alerts.yaml with promtool.
+package alerts
