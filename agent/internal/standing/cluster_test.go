@@ -1,0 +1,96 @@
+package standing
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/picket-dev/picket/agent/internal/codec"
+	"github.com/picket-dev/picket/agent/internal/config"
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
+
+// cluster returns three healthy nodes, after edit has changed the record of the first.
+func cluster(edit func(*core.Record)) Cluster {
+	c := Cluster{Controllers: 1}
+	names := []core.NodeName{"a", "b", "c"}
+	for _, name := range names {
+		record := core.Record{
+			Self:  core.Self{Node: name, NodeUID: "uid", BootID: "boot", AgentPod: "pod", KeyID: "same"},
+			State: core.Armed, Revision: 1, Renewed: 1, Timing: config.Default().Timing, Juror: "id",
+		}
+		for _, other := range names {
+			if other != name {
+				record.Jury = append(record.Jury, core.Juror{Node: other, ID: "id"})
+			}
+		}
+		if name == "a" && edit != nil {
+			edit(&record)
+		}
+		c.Leases = append(c.Leases, codec.EncodeLease(core.Lease{UID: "lease", Record: record}, noon))
+		c.Nodes = append(c.Nodes, &corev1.Node{
+			ObjectMeta: metav1.ObjectMeta{Name: string(name), UID: "uid"},
+			Status:     corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{BootID: "boot"}},
+		})
+	}
+	return c
+}
+
+func TestHealthyClusterIsProtected(t *testing.T) {
+	if report := cluster(nil).Report(noon); !report.Protected || len(report.Nodes) != 3 {
+		t.Errorf("got %+v", report)
+	}
+}
+
+func TestReportNamesWhatIsWrong(t *testing.T) {
+	without := func(edit func(*Cluster)) Cluster {
+		c := cluster(nil)
+		edit(&c)
+		return c
+	}
+	for name, c := range map[string]struct {
+		cluster Cluster
+		node    int
+		reason  core.Reason
+		detail  string
+	}{
+		"no Lease":  {without(func(c *Cluster) { c.Leases = c.Leases[1:] }), 0, ReasonNoAgent, "no agent"},
+		"garbage":   {without(func(c *Cluster) { c.Leases[0].Annotations[codec.RecordAnnotation] = "{" }), 0, ReasonUnreadable, "malformed"},
+		"old Lease": {without(func(c *Cluster) { c.Leases[0].Spec.RenewTime.Time = noon.Add(-time.Hour) }), 0, ReasonStale, "1h"},
+		"rebooted":  {cluster(func(r *core.Record) { r.BootID = "earlier" }), 0, core.ReasonRebooted, "rebooted"},
+		"bad config": {cluster(func(r *core.Record) {
+			r.State, r.Reason, r.Detail = core.Disarmed, core.ReasonBadConfig, "config.yaml:3: no unit"
+		}), 0, core.ReasonBadConfig, "config.yaml:3"},
+		"other key": {cluster(func(r *core.Record) {
+			r.State, r.Reason, r.KeyID = core.Disarmed, core.ReasonNoJury, "other"
+		}), 0, core.ReasonNoJury, "key other differs"},
+		"incomplete": {cluster(func(r *core.Record) {
+			r.Held, r.Incomplete, r.Reason, r.Detail = true, true, core.ReasonMajorityLost, "task 7 is stuck"
+		}), 0, core.ReasonFenceIncomplete, "task 7"},
+		"living on writes": {cluster(func(r *core.Record) { r.Trouble = core.TroubleGossip }), 0, core.ReasonMajorityLost, "lives on writes"},
+		"a juror is gone": {cluster(func(r *core.Record) {
+			r.State, r.Reason = core.Revoked, core.ReasonIsolated
+		}), 1, core.ReasonTooFewVotes, "takes 2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			report := c.cluster.Report(noon)
+			node := report.Nodes[c.node]
+			if report.Protected || node.Protected || node.Reason != c.reason || !strings.Contains(node.Detail, c.detail) {
+				t.Errorf("got %+v, want %s with %q", node, c.reason, c.detail)
+			}
+		})
+	}
+}
+
+func TestNothingIsProtectedWithoutAController(t *testing.T) {
+	c := cluster(nil)
+	c.Controllers = 0
+	if report := c.Report(noon); report.Protected || !strings.Contains(report.Summary, "No controller") {
+		t.Errorf("got %+v", report)
+	}
+}
