@@ -100,6 +100,29 @@ func TestCgroupHoldIsReassertedAndLiftedByAnotherProcess(t *testing.T) {
 	})
 }
 
+func TestCgroupPodThatCannotBeHeldIsNotVerified(t *testing.T) {
+	eachLayout(t, func(n *node) {
+		remount := func(flags uintptr) {
+			for _, root := range n.roots {
+				must(n, unix.Mount("", root, "", unix.MS_REMOUNT|unix.MS_BIND|flags, ""))
+			}
+		}
+		for _, action := range []Action{Kill, Pause} {
+			p, f := n.pod(), n.fence()
+			order := Order{Serial: 1, Pods: map[PodUID]Action{p.uid: action}}
+			remount(unix.MS_RDONLY)
+			f.Enforce(order)
+			r := f.Report()
+			remount(0)
+			if r.Verified || !mentions("read-only")(r) {
+				n.Errorf("action %d: anything could start in the pod, and the report is %+v", action, r)
+			}
+			n.awaitReport(f, "verified", func(r Report) bool { return r.Verified })
+			must(n, f.Close())
+		}
+	})
+}
+
 func TestCgroupOldOrderLiftsNoNewerHold(t *testing.T) {
 	eachLayout(t, func(n *node) {
 		p, agent, guard := n.pod(), n.fence(), n.fence()

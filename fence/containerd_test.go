@@ -31,35 +31,33 @@ import (
 )
 
 const (
-	containerd2 = "v2.4.2"
 	// The environment carries what was fetched into the namespaces, which have no network.
 	containerd2Env = "FENCE_TEST_CONTAINERD2"
 	fetchErrorEnv  = "FENCE_TEST_FETCH_ERROR"
 	imageName      = "picket.test/sleep:1"
 )
 
-// fetchRuntimes returns the tests' environment. It fetches nothing for a run that
-// leaves containerd out.
-func fetchRuntimes() []string {
+// fetchPrograms returns the tests' environment. It fetches only for the tests that will run.
+func fetchPrograms() []string {
 	flag.Parse()
 	pattern, _, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
-	if wanted, _ := regexp.MatchString(pattern, "TestContainerd"); !wanted {
-		return os.Environ()
+	runs := func(test string) bool {
+		matched, _ := regexp.MatchString(pattern, test)
+		return matched
 	}
 	ctx := context.Background()
-	env, err := programs.Env(ctx, "containerd", "containerd-shim-runc-v2", "runc", "busybox")
-	cache, cacheErr := programs.CacheDir()
-	dir := filepath.Join(cache, "containerd-"+containerd2)
-	err = errors.Join(err, cacheErr)
-	for _, program := range []string{"containerd", "containerd-shim-runc-v2"} {
-		if err != nil || exists(dir+"/"+program) {
-			continue
-		}
-		build := exec.Command("go", "install", "-tags", "no_btrfs,no_devmapper,no_zfs", "github.com/containerd/containerd/v2/cmd/"+program+"@"+containerd2)
-		build.Env, build.Stderr = append(os.Environ(), "GOBIN="+dir, "CGO_ENABLED=0"), os.Stderr
-		err = build.Run()
+	var names []string
+	var dir string
+	var buildErr error
+	if runs("TestDirtyPagesReachTheDeviceOnlyWithoutDiscard") {
+		names = append(names, "mkfs.ext4", "mkfs.xfs")
 	}
-	if err != nil {
+	if runs("TestContainerd") {
+		names = append(names, "containerd", "containerd-shim-runc-v2", "runc", "busybox")
+		dir, buildErr = programs.Containerd2(ctx)
+	}
+	env, err := programs.Env(ctx, names...)
+	if err = errors.Join(err, buildErr); err != nil {
 		return append(os.Environ(), fetchErrorEnv+"="+err.Error())
 	}
 	return append(env, containerd2Env+"="+dir)

@@ -32,7 +32,8 @@ type hold struct {
 	unnamed bool // the pod may yet turn out to be exempt
 	intact  bool // this pass found the freezer as the last one left it
 	thawed  bool // cgroup v1: Kill has thawed the pod to let its tasks die
-	stopped bool // no task can run the pod's code
+	stopped bool // none of its tasks can run the pod's code
+	unheld  bool // the freezer refused, so a new task could
 
 	asked time.Time // when tasks were found in the unnamed pod
 
@@ -43,6 +44,17 @@ type hold struct {
 	unrest time.Time // since when tasks have kept the pod from rest; zero at rest
 	live   []int
 	err    error
+}
+
+// freeze reports whether the pod was frozen already.
+func (h *hold) freeze() (already bool, err error) {
+	already, err = h.pod.Freeze()
+	h.unheld = err != nil && !h.pod.Freezing()
+	return already, err
+}
+
+func (h *hold) verified() bool {
+	return h.action == Run || h.stopped && !h.unheld && (h.action != Discard || !h.unnamed)
 }
 
 // pause limits the pod only once it is frozen, since a process that is to
@@ -71,7 +83,7 @@ func (h *hold) kill(now time.Time) {
 	h.live = slices.DeleteFunc(slices.Clone(tasks), proc.Finished)
 	if err == nil && len(h.live) == 0 {
 		if h.thawed {
-			_, err = h.pod.Freeze()
+			_, err = h.freeze()
 			h.thawed = false
 		}
 		// Cgroup v1 does not list tasks of other PID namespaces, but does freeze them.
@@ -90,7 +102,7 @@ func (h *hold) kill(now time.Time) {
 		if !slices.ContainsFunc(h.live, survives) {
 			return
 		}
-		_, err = h.pod.Freeze()
+		_, err = h.freeze()
 		h.err = errors.Join(h.err, err)
 	}
 	h.thawed, err = h.pod.Kill()

@@ -69,7 +69,7 @@ func hierarchies() map[string]string {
 }
 
 func runInNamespaces() (err error) {
-	env, name := fetchRuntimes(), "picket-test-"+rand.Text()
+	env, name := fetchPrograms(), "picket-test-"+rand.Text()
 	var scratch []string
 	for _, dir := range hierarchies() {
 		if dir == cgroupRoot {

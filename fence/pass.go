@@ -83,7 +83,7 @@ func (f *Fence) pass(fresh bool) plan {
 			h := f.holds[path]
 			p.dirs = append(p.dirs, h.pod.Dirs()...)
 			p.next = min(p.next, h.next())
-			report.Verified = report.Verified && (h.action == Run || h.stopped && (h.action != Discard || !h.unnamed))
+			report.Verified = report.Verified && h.verified()
 			if problem := h.problem(); problem != "" {
 				report.Problems = append(report.Problems, fmt.Sprintf("pod %s: %s", h.pod.UID, problem))
 			}

@@ -12,7 +12,7 @@ import (
 )
 
 func TestContainerd(t *testing.T) {
-	for _, version := range []string{"packaged", containerd2} {
+	for _, version := range []string{"packaged", "2.x"} {
 		t.Run(version, func(t *testing.T) {
 			n := newNode(t)
 			bin := os.Getenv(containerd2Env)

@@ -29,7 +29,7 @@ func (f *Fence) freeze(pods []cgroups.Pod, own PodUID, fresh bool) {
 		h.action, h.unnamed, h.err = action, unnamed, nil
 		holds[pod.Path] = h
 		if action != Run && !h.thawed {
-			h.intact, h.err = pod.Freeze()
+			h.intact, h.err = h.freeze()
 		}
 	}
 	for _, pod := range running {

@@ -16,10 +16,8 @@ type disk struct{ image, device, kind string }
 
 func (n *node) disk(kind string) disk {
 	mkfs, err := exec.LookPath("mkfs." + kind)
-	if err != nil && kind == "xfs" {
-		n.Skip("needs mkfs.xfs")
-	} else if err != nil {
-		lacks(n, "mkfs."+kind)
+	if err != nil {
+		lacks(n, "mkfs."+kind+" "+os.Getenv(fetchErrorEnv))
 	}
 	d := disk{image: "/var/lib/" + rand.Text(), kind: kind}
 	image, err := os.Create(d.image)

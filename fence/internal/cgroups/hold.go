@@ -48,16 +48,22 @@ func (p Pod) Held() bool {
 // Freeze keeps the pod's tasks, and any that join it, from returning to user
 // space. It does not wait for them. It reports whether that was in force already.
 func (p Pod) Freeze() (already bool, err error) {
-	flag := "/freezer.self_freezing"
-	if p.tree.v2 {
-		flag = "/cgroup.freeze"
-	}
-	if state, _ := read(p.freezerDir() + flag); state == "1" {
+	if p.Freezing() {
 		return true, nil
 	}
 	// The record comes first, so that no crash leaves a hold that nobody owns.
 	// Stopping matters more, and goes ahead without it.
 	return false, errors.Join(setAttr(p.freezerDir(), heldAttr, "1"), p.tree.setFrozen(p.freezerDir(), true))
+}
+
+// Freezing reports whether a Freeze is in force, though tasks may not have come to rest.
+func (p Pod) Freezing() bool {
+	flag := "/freezer.self_freezing"
+	if p.tree.v2 {
+		flag = "/cgroup.freeze"
+	}
+	state, _ := read(p.freezerDir() + flag)
+	return state == "1"
 }
 
 func (t Tree) setFrozen(dir string, frozen bool) error {
