@@ -1,0 +1,122 @@
+package sim
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+// shared has faults that must fence nobody, one after another.
+func (a *author) shared() {
+	t := a.timing
+	a.line("expect no-fence")
+	slowest := profiles["coarse"]
+	if a.oneIn(6) {
+		slowest = profiles["relaxed"]
+		a.line("profile %s %s", pick(a, "default", "relaxed"), a.some())
+		a.wait(t.Term)
+	}
+	for range 1 + a.IntN(2) {
+		switch a.IntN(17) {
+		case 12:
+			a.staggered("api "+string(pick(a, accessCut, accessMute, accessRefuse))+" %s", t.Suspect)
+			a.wait(3 * t.Grace)
+			a.staggered("api ok %s", t.Suspect)
+		case 13:
+			a.staggered("split %s", t.Suspect)
+		case 14:
+			// These two strike by chance, so a node may truly be the odd one out.
+			a.line("expect no-mass-fence")
+			for range 8 {
+				a.line("api down")
+				a.wait(t.Term)
+				a.line("api up")
+				a.wait(t.Term)
+			}
+		case 15:
+			a.line("expect no-mass-fence")
+			a.line("api flaky all")
+			a.wait(4 * t.Grace)
+		case 16:
+			a.line("loss 20%%")
+		case 0, 1:
+			a.line("api down")
+			if a.oneIn(2) {
+				a.wait(2 * t.Grace)
+				a.line("%s %s", pick(a, "crash", "disk hang", "disk fail", "profile brisk"), a.some())
+			}
+		case 2, 3:
+			a.line("api %s all", pick(a, accessCut, accessMute, accessUnacked, accessLate, accessSlow, accessRefuse))
+		case 4:
+			a.line("cut all all")
+			if a.oneIn(2) {
+				a.line("run %v", 2*slowest.Renewal+2*slowest.Term)
+				a.line("api down")
+			}
+		case 5:
+			a.line("kubelet stop all")
+			a.wait(3 * core.KubeletSilence)
+		case 6:
+			a.line("%s %s", pick(a, "rollout", "crash", "wipe", "crash-loop"), a.some())
+		case 7:
+			a.line("uninstall")
+		case 8:
+			a.line("%s %s", pick(a, "profile brisk", "profile default", "dry-run on", "delete-lease", "garble-lease", "disk fail", "disk hang"), a.some())
+		case 9:
+			a.line("clock-step %s %s", pick(a, "1h", "-1h"), a.some())
+			a.line("jitter %v", a.upTo(t.Heartbeat))
+		case 10:
+			n := a.anyNode()
+			a.line("rollout %s", n)
+			a.line("run %v", 2*sec)
+			a.line("leave %s", n)
+			a.wait(4 * t.Grace)
+			a.line("join %s", n)
+		default:
+			a.line("backup")
+			a.wait(2 * t.Renewal)
+			a.line("api down")
+			a.line("restore")
+		}
+		a.wait(4 * t.Grace)
+		a.line("heal")
+		a.line("run %v", t.Grace+t.Term)
+		a.line("expect recovery")
+	}
+}
+
+// staggered does the same to every node, at different times within the spread.
+func (a *author) staggered(format string, spread time.Duration) {
+	for _, i := range a.Perm(a.size) {
+		a.line(format, "n"+strconv.Itoa(i+1))
+		a.wait(spread / time.Duration(a.size))
+	}
+}
+
+// blackout cuts every link, and mends them node by node within the grace.
+func (a *author) blackout() {
+	t := a.timing
+	a.line("expect no-release")
+	a.line("cut all all")
+	a.line("api cut all")
+	a.line("controller c2 api cut")
+	a.line("run %v", t.Term+t.Renewal+a.upTo(2*t.Grace))
+	if a.oneIn(4) {
+		a.line("controller c2 restart")
+	}
+	if a.oneIn(4) {
+		a.line("crash %s", a.some())
+		a.line("run %v", t.Term)
+	}
+	a.line("controller c2 api ok")
+	var back []string
+	for _, i := range a.Perm(a.size) {
+		back = append(back, "n"+strconv.Itoa(i+1))
+		a.line("api ok n%d", i+1)
+		a.line("mend n%d %s", i+1, strings.Join(back, ","))
+		a.wait(t.Grace / time.Duration(a.size))
+	}
+	a.line("run %v", t.Grace+t.Term)
+}
