@@ -21,6 +21,7 @@ const (
 // attempt is one copy of a request, bound for one server.
 type attempt struct {
 	server *server
+	began  time.Time
 	cancel context.CancelFunc
 	state  atomic.Int32
 

@@ -130,3 +130,33 @@ func TestMirrorLeavesAbandonedServer(t *testing.T) {
 		t.Error("the watch stayed on the stale server")
 	}
 }
+
+func TestMovesOnlyToAClearlyBetterServer(t *testing.T) {
+	for _, tc := range []struct {
+		name, first, second string
+		stays               bool
+	}{
+		{"both slow", answers(t, 200, 2*time.Second), answers(t, 200, time.Second), true},
+		{"hanging", answers(t, 200, time.Hour), answers(t, 200, 0), false},
+		{"hanging, and the other slow", answers(t, 200, time.Hour), answers(t, 200, 500*time.Millisecond), false},
+		{"failing, and the other slow", answers(t, 503, 0), answers(t, 200, time.Second), false},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			t.Parallel()
+			ctx, c := connect(t, tc.first, tc.second)
+			preferred := func() string { order, _ := c.pool.plan(); return order[0].addr }
+			// A server that stays must do so at once. Leaving one may take the time to learn what slow is.
+			for range 4 {
+				if _, err := c.Nodes().Get(ctx, "n"); err != nil {
+					t.Fatal(err)
+				}
+				if tc.stays || preferred() != tc.first {
+					break
+				}
+			}
+			if stayed := preferred() == tc.first; stayed != tc.stays {
+				t.Errorf("stayed with the first server: %t, want %t", stayed, tc.stays)
+			}
+		})
+	}
+}

@@ -40,7 +40,7 @@ type pool struct {
 	vanished  map[*server]time.Time // since when the EndpointSlice has lacked each
 	answered  time.Time             // the latest answer: only a working API ages a server out
 	refusals  int                   // in a row
-	slow      [2]time.Duration      // the last two latencies, where the first server asked also won
+	slow      [2]time.Duration      // how long the last two winners took
 }
 
 func newPool(cfg *rest.Config, given []string, patience time.Duration, log *slog.Logger) (*pool, error) {
@@ -134,18 +134,16 @@ func (p *pool) plan() ([]*server, time.Duration) {
 	return order, max(p.patience, min(min(p.slow[0], p.slow[1])*5/4, maxStretch))
 }
 
-// record notes that winner answered a request which went to first before any other.
-func (p *pool) record(first, winner *server, outcome Outcome, took time.Duration) {
+// record notes how long winner took to answer a request which went to first before any other.
+// beaten means that first failed, or had kept silent for much longer.
+func (p *pool) record(first, winner *server, outcome Outcome, took time.Duration, beaten bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.answered = time.Now()
-	if winner != first {
-		took = 0
-	}
 	p.slow = [2]time.Duration{took, p.slow[0]}
 
 	// An answer to an old request must not undo a move made since.
-	move := first == p.preferred
+	move := beaten && first == p.preferred
 	if outcome == Refused {
 		p.refusals++
 	} else {

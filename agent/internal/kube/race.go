@@ -59,7 +59,10 @@ func (p *pool) RoundTrip(req *http.Request) (*http.Response, error) {
 	case a.outcome() == Failed:
 		return a.resp, a.err
 	}
-	p.record(order[0], a.server, a.outcome(), time.Since(began))
+	// A move restarts every watch. Where all servers are slow, chance picks the winner, and to
+	// follow it would add load to an API that has too much.
+	took := time.Since(a.began)
+	p.record(order[0], a.server, a.outcome(), took, !r.awaits(order[0]) || time.Since(began) > 2*took)
 	if a.outcome() == Refused && r.doubt && !r.reads() {
 		return nil, fmt.Errorf("%s answered %s, but another copy of the write may have committed", a.server.addr, a.resp.Status)
 	}
@@ -159,12 +162,15 @@ func (r *race) withdrawAll() bool {
 // repeated to a server that has had it.
 func (r *race) revisit() {
 	for _, a := range r.failed {
-		busy := slices.ContainsFunc(r.pending, func(b *attempt) bool { return b.server == a.server })
-		if !busy && (r.reads() || !a.wasSent()) {
+		if !r.awaits(a.server) && (r.reads() || !a.wasSent()) {
 			r.launch(a.server)
 		}
 	}
 	r.failed = nil
+}
+
+func (r *race) awaits(s *server) bool {
+	return slices.ContainsFunc(r.pending, func(a *attempt) bool { return a.server == s })
 }
 
 func (r *race) reads() bool { return r.req.Method == http.MethodGet }
@@ -178,7 +184,7 @@ func (r *race) launchNext(n int) {
 
 func (r *race) launch(s *server) {
 	ctx, cancel := context.WithCancel(r.req.Context())
-	a := &attempt{server: s, cancel: cancel}
+	a := &attempt{server: s, began: time.Now(), cancel: cancel}
 	r.pending = append(r.pending, a)
 	go func() {
 		if a.err = r.send(ctx, a); a.err != nil || !r.opensWatch(a.resp) {
