@@ -1,0 +1,88 @@
+package core_test
+
+import (
+	"testing"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+func TestOnlyStoppedPodsThatWouldBeRecreatedAreReleased(t *testing.T) {
+	pinned := daemon
+	pinned.UID, pinned.Mode = "pinned", core.ModeFence
+	r := ripe(
+		core.BoundPod{Pod: paused, Ready: true},
+		core.BoundPod{Pod: strict, Terminating: true},
+		core.BoundPod{Pod: bare, Ready: true},
+		core.BoundPod{Pod: exempt, Ready: true},
+		core.BoundPod{Pod: daemon, Ready: true},
+		core.BoundPod{Pod: pinned, Ready: true},
+		core.BoundPod{Pod: core.Pod{UID: "bare and exempt", Mode: core.ModeExempt}, Ready: true},
+		core.BoundPod{Pod: core.Pod{UID: "finished", Mode: core.ModeFence, Owned: true}, Finished: true},
+	)
+	r.commit()
+	equalAll(t, "deleted", r.plan().Delete, "db", "paused", "strict")
+	equalAll(t, "marked not ready", r.plan().Unready, "bare")
+}
+
+func TestRule13SparedPodIsNotReleasedWhateverItsLabelSaysNow(t *testing.T) {
+	r := ripe(core.BoundPod{Pod: strict}, core.BoundPod{Pod: bare, Ready: true})
+	r.Lease.Spared = []core.PodUID{"bare", "db"}
+	r.commit()
+	equalAll(t, "deleted", r.plan().Delete, "strict")
+	equalAll(t, "marked not ready", r.plan().Unready)
+}
+
+func TestLeaseTellsTheNodeWhenAPodHasLeftTheAPI(t *testing.T) {
+	r := ripe()
+	r.commit()
+	r.commit()
+	equal(t, "while it is in the API", r.Lease.Released[0].Deleted, false)
+	r.Pods[1].Deleted = true
+	r.commit()
+	equal(t, "once only finalizers keep it", r.Lease.Released[0].Deleted, true)
+	equal(t, "a further write", r.plan().Write, nil)
+}
+
+func TestSpentPodsOfARunningNodeAreDeletedUnderTheTaint(t *testing.T) {
+	r := watching(core.BoundPod{Pod: bare}, core.BoundPod{Pod: strict})
+	r.Lease.Spent = []core.PodUID{"bare", "db"}
+	r.write(core.Armed)
+	equalAll(t, "deleted", r.plan().Delete, "db")
+	equal(t, "tainted", r.plan().Marks.Tainted, true)
+	equal(t, "revokes", r.revokes(), false)
+}
+
+func TestOutOfServiceStandsOnlyWhereItCanHarmNothing(t *testing.T) {
+	add := func(pod core.BoundPod) func(*core.Facts) {
+		return func(f *core.Facts) { f.Pods = append(f.Pods, pod) }
+	}
+	attach := func(f *core.Facts) { f.Node.Attached = append(f.Node.Attached, "other") }
+	data, other := []core.VolumeName{"data"}, []core.VolumeName{"other"}
+	for name, c := range map[string]struct {
+		change func(*core.Facts)
+		want   bool
+	}{
+		"a released pod's volume is attached":  {func(*core.Facts) {}, true},
+		"another is in use by an exempt pod":   {func(f *core.Facts) { attach(f); add(core.BoundPod{Pod: exempt, Volumes: other})(f) }, true},
+		"a stopped pod is terminating":         {add(core.BoundPod{Pod: bare, Terminating: true}), true},
+		"the volume is detached":               {func(f *core.Facts) { f.Node.Attached = nil }, false},
+		"an exempt pod shares the volume":      {add(core.BoundPod{Pod: exempt, Volumes: data}), false},
+		"another volume is unaccounted for":    {attach, false},
+		"an exempt pod is terminating":         {add(core.BoundPod{Pod: exempt, Terminating: true}), false},
+		"a daemon with volumes is terminating": {add(core.BoundPod{Pod: daemon, Terminating: true, Volumes: other}), false},
+		"the node has rebooted":                {func(f *core.Facts) { f.Node.BootID = "next" }, false},
+		"the node has resumed":                 {func(f *core.Facts) { f.Lease.State, f.Lease.Released = core.Armed, nil; f.Lease.Revision++ }, false},
+		"the Lease is gone":                    {func(f *core.Facts) { f.Lease = nil }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := ripe()
+			r.Pods[1].Volumes, r.Node.Attached = data, data
+			equal(t, "before the revocation", r.commit().Marks.OutOfService, false)
+			equal(t, "before the deletion", r.commit().Marks.OutOfService, false)
+			r.Pods = r.Pods[:1]
+			equal(t, "after the deletion", r.commit().Marks.OutOfService, true)
+			c.change(&r.Facts)
+			equal(t, "after the change", r.plan().Marks.OutOfService, c.want)
+		})
+	}
+}
