@@ -69,6 +69,7 @@ func (s *site) prepare(ctx context.Context, overrides map[string]string) (err er
 	if err := errors.Join(s.cgroup.Destroy(), s.cgroup.Make(), s.cgroup.Delegate()); err != nil {
 		return err
 	}
+	s.cgroup.Favour()
 
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return s.buildOwnPrograms(ctx) })

@@ -131,6 +131,20 @@ func (c Cgroup) Delegate() error {
 	return nil
 }
 
+// Favour gives the cgroup four times the usual share of a busy CPU. Otherwise a
+// whole cluster would weigh no more than one compiler beside it, even under nice.
+// A machine without the cpu controller goes without.
+func (c Cgroup) Favour() {
+	for _, h := range c {
+		switch {
+		case c.V2():
+			_ = os.WriteFile(filepath.Join(h.Dir, "cpu.weight"), []byte("400"), 0)
+		case slices.Contains(strings.Split(h.Controllers, ","), "cpu"):
+			_ = os.WriteFile(filepath.Join(h.Dir, "cpu.shares"), []byte("4096"), 0)
+		}
+	}
+}
+
 // Thaw lets killed tasks die: on v1 a frozen one does not.
 func (c Cgroup) Thaw() {
 	for _, h := range c {
