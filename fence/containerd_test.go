@@ -40,7 +40,7 @@ const (
 // fetchPrograms returns the tests' environment. It fetches only for the tests that will run.
 func fetchPrograms() []string {
 	flag.Parse()
-	pattern, _, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
+	pattern, subtests, _ := strings.Cut(flag.Lookup("test.run").Value.String(), "/")
 	runs := func(test string) bool {
 		matched, _ := regexp.MatchString(pattern, test)
 		return matched
@@ -49,8 +49,12 @@ func fetchPrograms() []string {
 	var names []string
 	var dir string
 	var buildErr error
-	if runs("TestDirtyPagesReachTheDeviceOnlyWithoutDiscard") {
-		names = append(names, "mkfs.ext4", "mkfs.xfs")
+	if runs("TestDirtyPagesReachTheDeviceOnlyWithoutDiscard") || runs("TestDiscardedDiskNeverChangesAgain") {
+		for _, kind := range []string{"ext4", "xfs"} {
+			if matched, _ := regexp.MatchString(subtests, kind); matched {
+				names = append(names, "mkfs."+kind)
+			}
+		}
 	}
 	if runs("TestContainerd") {
 		names = append(names, "containerd", "containerd-shim-runc-v2", "runc", "busybox")

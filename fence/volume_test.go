@@ -4,11 +4,15 @@ import (
 	"bytes"
 	"crypto/rand"
 	"fmt"
+	"hash/crc32"
+	"io"
+	"math"
 	"os"
 	"os/exec"
 	"slices"
 	"testing"
 
+	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 )
 
@@ -112,6 +116,54 @@ func TestDirtyPagesReachTheDeviceOnlyWithoutDiscard(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Metadata that the journal has committed waits in the device's own cache, and
+// an unmount writes the superblock. Neither may follow a verified fence.
+func TestDiscardedDiskNeverChangesAgain(t *testing.T) {
+	for _, kind := range []string{"ext4", "xfs"} {
+		t.Run(kind, func(t *testing.T) {
+			n := newNode(t)
+			d, p := n.disk(kind), n.pod()
+			staged := n.stage(kubelet, d)
+			published := p.publish(kubelet, "csi", staged)
+			w := p.add(n.spawn("write", published+"/data", 0)).release().awaitWrites(10)
+			must(t, renameio.WriteFile(published+"/committed", []byte("flushed"), 0o600, renameio.WithTempDir(published)))
+			w.awaitWrites(10)
+
+			n.enforce(n.fence(), Order{Serial: 1, Others: Discard})
+			// The next owner's superblock differs from the one that this node knows.
+			image, err := os.OpenFile(d.image, os.O_RDWR, 0)
+			must(t, err)
+			defer func() { _ = image.Close() }()
+			_, err = image.WriteAt(bytes.Repeat([]byte{0xff}, 2048), 0)
+			must(t, err)
+			var st unix.Statfs_t
+			readOnly := unix.Statfs(staged, &st) == nil && st.Flags&unix.ST_RDONLY != 0
+			t.Logf("%s is read-only: %v", kind, readOnly)
+			const superblockEnd = 2048
+			superblock, rest := sum(t, image, 0, superblockEnd), sum(t, image, superblockEnd, math.MaxInt32)
+			for _, dir := range []string{published, staged} {
+				n.await("it is unmounted", func() bool { return unix.Unmount(dir, 0) == nil })
+			}
+			if sum(t, image, superblockEnd, math.MaxInt32) != rest {
+				t.Error("the disk changed after the fence was verified")
+			}
+			// A kernel that refuses to remount ext4 may still write that one block.
+			if changed := sum(t, image, 0, superblockEnd) != superblock; changed && (readOnly || kind == "xfs") {
+				t.Error("the unmount wrote the superblock")
+			} else {
+				t.Logf("the unmount wrote the superblock: %v", changed)
+			}
+		})
+	}
+}
+
+func sum(t *testing.T, image *os.File, from, size int64) uint32 {
+	hash := crc32.NewIEEE()
+	_, err := io.Copy(hash, io.NewSectionReader(image, from, size))
+	must(t, err)
+	return hash.Sum32()
 }
 
 func TestDiscardLeavesWhatIsNotThePodsAlone(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -19,7 +20,7 @@ const (
 func shutDown(hostRoot string, fs *filesystem) error {
 	var errs []error
 	for _, point := range fs.points {
-		err := shutDownAt(filepath.Join(hostRoot, point), fs)
+		err := shutDownAt(hostRoot, point, fs)
 		if err == nil {
 			return nil
 		}
@@ -28,8 +29,8 @@ func shutDown(hostRoot string, fs *filesystem) error {
 	return errors.Join(errs...)
 }
 
-func shutDownAt(point string, fs *filesystem) error {
-	pin, err := unix.Open(point, unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+func shutDownAt(hostRoot, point string, fs *filesystem) error {
+	pin, err := unix.Open(filepath.Join(hostRoot, point), unix.O_PATH|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
@@ -49,5 +50,16 @@ func shutDownAt(point string, fs *filesystem) error {
 		return err
 	}
 	defer func() { _ = unix.Close(fd) }()
-	return unix.IoctlSetPointerInt(fd, shutdownIoctl, noFlush)
+	if err := unix.IoctlSetPointerInt(fd, shutdownIoctl, noFlush); err != nil || fs.kind != "ext4" {
+		return err
+	}
+	// This order matters: a read-only filesystem is not looked at again.
+	if err := drain(hostRoot, fs.id); err != nil {
+		return fmt.Errorf("write out committed metadata: %w", err)
+	}
+	for end := time.Now().Add(writersWait); ; time.Sleep(10 * time.Millisecond) {
+		if err := makeReadOnly(pin); !errors.Is(err, unix.EBUSY) || time.Now().After(end) {
+			return err
+		}
+	}
 }
