@@ -4,6 +4,7 @@
 //	workload sleep DURATION     a slow preStop hook
 //	workload write [flags]      write to the witness, and answer clients
 //	workload client [flags]     hold a connection, and record what comes of it
+//	workload deadmount DIR      serve a filesystem that never answers
 package main
 
 import (
@@ -22,7 +23,7 @@ import (
 
 func main() {
 	if len(os.Args) < 2 {
-		log.Fatal("usage: workload pause|sleep|write|client")
+		log.Fatal("usage: workload pause|sleep|write|client|deadmount")
 	}
 	if err := run(os.Args[1], os.Args[2:]); err != nil {
 		log.Fatal(err)
@@ -34,6 +35,8 @@ func run(mode string, args []string) error {
 	file := flags.String("witness", "", "the file to append to")
 	ignoreTerm := flags.Bool("ignore-term", false, "carry on after SIGTERM")
 	listen := flags.String("listen", "", "write: answer TCP and UDP on this address")
+	data := flags.String("data", "", "write: also leave unflushed pages in this folder")
+	stat := flags.String("stat", "", "write: have another thread look this file up")
 	target := flags.String("target", "", "client: the server's address")
 	udpPort := flags.Int("udp-from", 0, "client: use UDP, from this port")
 	if err := flags.Parse(args); err != nil {
@@ -52,6 +55,8 @@ func run(mode string, args []string) error {
 		d, err := time.ParseDuration(flags.Arg(0))
 		time.Sleep(d)
 		return err
+	case "deadmount":
+		return deadMount(flags.Arg(0))
 	case "write", "client":
 	default:
 		return fmt.Errorf("unknown mode %q", mode)
@@ -74,7 +79,17 @@ func run(mode string, args []string) error {
 			return err
 		}
 	}
+	if *stat != "" {
+		go func() { _, _ = os.Stat(*stat) }()
+	}
+	dirty, err := p.dirtier(*data)
+	if err != nil {
+		return err
+	}
 	for {
+		if err := dirty(); err != nil {
+			return err
+		}
 		p.record(witness.Record{Event: witness.Write})
 		time.Sleep(50 * time.Millisecond)
 	}
