@@ -144,6 +144,8 @@ func (w *world) unwell() string {
 		case !n.member:
 		case lease == nil || n.agent == nil || n.agent.standIn || n.agent.stopping || lease.AgentPod != n.agent.pod.uid:
 			return string(n.name) + " has no agent or no Lease"
+		case n.agent.pod.object.terminating:
+			return string(n.name) + " is in the middle of a rollout"
 		case lease.State != core.Armed || !n.guard.post.Armed || lease.BootID != n.bootID:
 			return string(n.name) + " is not armed"
 		case n.guard.post.Fenced || lease.Held || n.holding():
