@@ -6,6 +6,7 @@ package guest
 
 import (
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -46,13 +47,34 @@ func newMachine(ctx context.Context, dir string) (*machine, error) {
 // compile puts the output of a go command, such as "test -c PACKAGE", at path in the guest.
 func (m *machine) compile(ctx context.Context, path, verb string, args ...string) error {
 	out := filepath.Join(m.dir, filepath.Base(path))
-	cmd := exec.CommandContext(ctx, "go", append([]string{verb, "-o", out, "-ldflags=-w"}, args...)...)
+	cmd := exec.CommandContext(ctx, "go", append([]string{verb, "-o", out, "-ldflags=-s -w"}, args...)...)
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0", "GOOS=linux", "GOARCH=amd64")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%v: %w\n%s", cmd, err, output)
 	}
 	var err error
 	m.files[path], err = os.ReadFile(out)
+	return err
+}
+
+// install copies one of the machine's programs to /bin in the guest, with its libraries.
+func (m *machine) install(ctx context.Context, name string) error {
+	path, err := programs.Path(ctx, name)
+	if err != nil {
+		return err
+	}
+	needs, err := exec.CommandContext(ctx, "ldd", path).Output()
+	if err != nil {
+		return fmt.Errorf("ldd %s: %w", path, err)
+	}
+	for word := range strings.FieldsSeq(string(needs)) {
+		if filepath.IsAbs(word) {
+			if m.files[word], err = os.ReadFile(word); err != nil {
+				return err
+			}
+		}
+	}
+	m.files["/bin/"+name], err = os.ReadFile(path)
 	return err
 }
 
@@ -63,7 +85,7 @@ func (m *machine) boot(ctx context.Context, steps ...step) (console string, err 
 	if files["/steps.json"], err = json.Marshal(steps); err != nil {
 		return "", err
 	}
-	initramfs := filepath.Join(m.dir, "initramfs")
+	initramfs := filepath.Join(m.dir, "initramfs-"+rand.Text())
 	if err := os.WriteFile(initramfs, archive(files), 0o600); err != nil {
 		return "", err
 	}

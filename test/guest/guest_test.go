@@ -20,8 +20,14 @@ func must(t *testing.T, err error) {
 	}
 }
 
-// prepare returns a machine with a package's tests at /test, and the steps that load the modules.
-func prepare(t *testing.T, pkg string, modules ...string) (*machine, []step) {
+// The test binaries in the guest.
+const (
+	guardTests = "/guard"
+	fenceTests = "/fence"
+)
+
+// prepare returns a machine with the tests, and the steps that load their modules.
+func prepare(t *testing.T) (*machine, []step) {
 	t.Helper()
 	if testing.Short() {
 		t.Skip("this test boots a guest")
@@ -31,14 +37,17 @@ func prepare(t *testing.T, pkg string, modules ...string) (*machine, []step) {
 	}
 	m, err := newMachine(t.Context(), t.TempDir())
 	must(t, err)
-	must(t, m.compile(t.Context(), "/test", "test", "-c", "-tags=guest", module+"/"+pkg))
-	load, err := m.modprobe(t.Context(), modules...)
+	for path, pkg := range map[string]string{guardTests: "agent/internal/guard", fenceTests: "fence"} {
+		must(t, m.compile(t.Context(), path, "test", "-c", "-tags=guest", module+"/"+pkg))
+	}
+	load, err := m.modprobe(t.Context(), "softdog", "loop", "crc32c_generic", "ext4")
 	must(t, err)
+	must(t, m.install(t.Context(), "mkfs.ext4"))
 	return m, load
 }
 
-func goTest(pattern string) step {
-	return step{"/test", "-test.v", "-test.parallel=1", "-test.run", pattern}
+func goTest(binary, pattern string) step {
+	return step{binary, "-test.v", "-test.parallel=1", "-test.run", pattern}
 }
 
 func boot(t *testing.T, m *machine, load []step, steps ...step) string {
@@ -51,16 +60,16 @@ func boot(t *testing.T, m *machine, load []step, steps ...step) string {
 	return console
 }
 
-// expectPass requires that every step ran tests, and that none failed or skipped.
-func expectPass(t *testing.T, console string) {
+// expectPass requires that so many steps ran tests to their end, and that none failed or skipped.
+func expectPass(t *testing.T, console string, steps int) {
 	t.Helper()
 	for _, bad := range []string{"--- FAIL", "--- SKIP", "no tests to run"} {
 		if strings.Contains(console, bad) {
 			t.Errorf("the guest says %q", bad)
 		}
 	}
-	if !strings.Contains(console, "--- PASS") || !strings.Contains(console, "guest: done") {
-		t.Error("the guest did not finish its tests")
+	if passed := len(regexp.MustCompile(`(?m)^PASS$`).FindAllString(console, -1)); passed != steps {
+		t.Errorf("%d steps passed, want %d", passed, steps)
 	}
 }
 
@@ -82,25 +91,31 @@ func expectReset(t *testing.T, console string) {
 	}
 }
 
-func TestWatchdog(t *testing.T) {
-	m, load := prepare(t, "agent/internal/guard", "softdog")
-	t.Run("both hang", func(t *testing.T) {
-		expectReset(t, boot(t, m, load, goTest("^TestResetWhenBothHang$")))
+// A boot is slow, so there are two, side by side. Each ends in one of the resets.
+func TestWatchdogAndCgroupV2(t *testing.T) {
+	m, load := prepare(t)
+	t.Run("no needless reset, then both hang", func(t *testing.T) {
+		t.Parallel()
+		softdog := modulePath("softdog")
+		console := boot(t, m, load,
+			goTest(guardTests, "^TestWatchdog(Spares|IsStopped|WithTooLong)"),
+			step{"rmmod", "softdog"}, step{"insmod", softdog, "nowayout=1"},
+			goTest(guardTests, "^TestWatchdogWithNoWayOut"),
+			step{"rmmod", "softdog"}, step{"insmod", softdog},
+			goTest(guardTests, "^TestResetWhenBothHang$"),
+		)
+		expectPass(t, console, 2)
+		expectReset(t, console)
 	})
-	t.Run("the fence fails", func(t *testing.T) {
-		expectReset(t, boot(t, m, load, goTest("^TestResetWhenTheFenceFails$")))
+	t.Run("the fence holds, then it fails", func(t *testing.T) {
+		t.Parallel()
+		console := boot(t, m, load,
+			goTest(fenceTests, "Cgroup"),
+			goTest(fenceTests, "^TestDiscardedDiskNeverChangesAgain$/ext4"),
+			goTest(guardTests, "^TestSurvivesTheAgentsContainer$"),
+			goTest(guardTests, "^TestResetWhenTheFenceFails$"),
+		)
+		expectPass(t, console, 3)
+		expectReset(t, console)
 	})
-	t.Run("no needless reset", func(t *testing.T) {
-		expectPass(t, boot(t, m, load,
-			goTest("^TestWatchdog(Spares|IsStopped|WithTooLong)|^TestSurvivesTheAgentsContainer$"),
-			step{"rmmod", "softdog"},
-			step{"insmod", modulePath("softdog"), "nowayout=1"},
-			goTest("^TestWatchdogWithNoWayOut"),
-		))
-	})
-}
-
-func TestFenceOnCgroupV2(t *testing.T) {
-	m, load := prepare(t, "fence")
-	expectPass(t, boot(t, m, load, goTest("Cgroup")))
 }
