@@ -1,6 +1,7 @@
 package fence
 
 import (
+	"crypto/rand"
 	"fmt"
 	"os"
 	"os/exec"
@@ -9,6 +10,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/fence/internal/runtime"
 )
 
 func TestContainerd(t *testing.T) {
@@ -57,6 +60,7 @@ func testContainerd(n *node, bin string) {
 	for _, n.cfg.RuntimeSocket = range []string{"/var/lib/link/containerd/containerd.sock", ""} {
 		must(n, n.fence().Check(n.Context()))
 	}
+	checkFindsEverySocket(n, d.socket)
 	f := n.fence()
 	defer func() { must(n, f.Close()) }()
 	n.await("the sandboxes are known", func() bool { id, _ := f.names.lookup(static.uid); return id.static })
@@ -96,5 +100,20 @@ func testContainerd(n *node, bin string) {
 	must(n, start(plain, "default", "api"))
 	if !d.ready(sandboxes[plain]) || !d.ready(sandboxes[own]) {
 		n.Error("the pods do not run after the hold")
+	}
+}
+
+// checkFindsEverySocket offers the pods' containerd at each distribution's path alone.
+func checkFindsEverySocket(n *node, socket string) {
+	for _, path := range []string{"/run/k3s/containerd/containerd.sock", "/run/k0s/containerd.sock", "/var/snap/microk8s/common/run/containerd.sock"} {
+		root := "/var/lib/host-" + rand.Text()
+		must(n, os.MkdirAll(filepath.Dir(root+path), 0o755))
+		must(n, os.WriteFile(root+path, nil, 0o600))
+		must(n, unix.Mount(socket, root+path, "", unix.MS_BIND, ""))
+		session, err := runtime.Open(n.Context(), root, "", nil)
+		must(n, err)
+		if session.Close(); session.Socket != path || len(session.Containers) == 0 {
+			n.Errorf("found %d containers at %s, want some at %s", len(session.Containers), session.Socket, path)
+		}
 	}
 }
