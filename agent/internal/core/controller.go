@@ -18,7 +18,7 @@ type Controller struct {
 	nodes map[NodeName]*sighting
 	marks map[NodeName]Marks
 	// contactAt is when the API last answered, and backAt when it began to.
-	contactAt, backAt Instant
+	startedAt, contactAt, backAt Instant
 }
 
 // sighting is one node's Lease as the watch last showed it.
@@ -28,6 +28,8 @@ type sighting struct {
 	since Instant
 	// waitFrom is when the node's grace after the last outage ends (rule 17).
 	waitFrom Instant
+	// inherited means that waitFrom only allows for an outage before the replica started.
+	inherited bool
 	// accused and calm are since when most of its jurors report it, and since when
 	// nothing speaks against it.
 	accused, calm spell
@@ -44,21 +46,22 @@ type Marks struct {
 }
 
 // NewController returns a replica that has seen nothing yet. For all it knows an
-// outage has just ended, so every node gets its grace (rule 17).
+// outage has just ended, so it gives a node its grace before it acts on votes or
+// a fence that were there already (rule 17).
 func NewController(now Instant) *Controller {
-	return &Controller{nodes: map[NodeName]*sighting{}, marks: map[NodeName]Marks{}, contactAt: now, backAt: now}
+	return &Controller{nodes: map[NodeName]*sighting{}, marks: map[NodeName]Marks{}, startedAt: now, contactAt: now, backAt: now}
 }
 
 // SetLease takes in a Lease from the watch.
 func (c *Controller) SetLease(now Instant, lease Lease) {
 	s := c.nodes[lease.Node]
 	if s == nil {
-		s = &sighting{waitFrom: c.backAt.Add(lease.Timing.Grace)}
+		s = &sighting{waitFrom: c.backAt.Add(lease.Timing.Grace), inherited: c.backAt == c.startedAt}
 		c.nodes[lease.Node] = s
 	}
 	if s.lease.Stamp().after(lease.Stamp()) {
 		// Only a restore turns a Lease back. It counts as an outage, however short.
-		s.waitFrom = now.Add(lease.Timing.Grace)
+		s.waitFrom, s.inherited = now.Add(lease.Timing.Grace), false
 	}
 	if s.lease.Stamp() != lease.Stamp() {
 		s.since = now
@@ -85,7 +88,7 @@ func (c *Controller) Contact(now Instant) {
 		c.backAt = now
 		for _, s := range c.nodes {
 			if t := s.lease.Timing; gap > t.Term {
-				s.waitFrom = now.Add(t.Grace)
+				s.waitFrom, s.inherited = now.Add(t.Grace), false
 			}
 		}
 	}
@@ -115,10 +118,14 @@ func (c *Controller) open(now Instant, s *sighting) Case {
 	lease := &s.lease
 	t := lease.Timing
 	k := Case{Node: lease.Node, stamp: lease.Stamp(), marks: c.marks[lease.Node]}
-	votes, accusers, overtaken := c.poll(now, lease, &k.Accused)
-	if lease.State != Armed || accusers <= len(lease.Jury)/2 {
-		k.Accused = ""
+	tally := c.poll(now, lease)
+	if lease.State == Armed && tally.accusers > len(lease.Jury)/2 {
+		k.Accused = tally.reason
 	}
+	if s.inherited && !lease.State.stopped() && tally.present == len(lease.Jury) && tally.votes == 0 {
+		s.waitFrom, s.inherited = 0, false
+	}
+	k.rested = lease.State == Revoked && now.Since(s.since) >= t.Term/2
 	s.accused.set(now, k.Accused != "")
 
 	// After an outage even Fenced waits: it may come from a restore, and a node's
@@ -127,9 +134,9 @@ func (c *Controller) open(now Instant, s *sighting) Case {
 	waited := now.Since(s.since) >= t.wait() // rule 9
 	switch {
 	case !inTouch || lease.State != Fenced && (lease.State != Armed || !waited):
-	case overtaken:
+	case tally.overtaken:
 		k.blocked = ReasonLeaseBehind
-	case lease.State == Fenced || votes >= lease.Jury.Votes(): // rules 11 and 8
+	case lease.State == Fenced || tally.votes >= lease.Jury.Votes(): // rules 11 and 8
 		k.ripe = true
 	case s.accused.lasted(now, t.Grace+2*t.wait()):
 		// Even a node that lost only the API has fenced and been voted on by now.
@@ -138,42 +145,53 @@ func (c *Controller) open(now Instant, s *sighting) Case {
 
 	// A node counts as stable only if it has also written since it became so. The
 	// reports on a dead node lapse too, for instance during an API outage.
-	s.calm.set(now, k.Accused == "" && lease.fit())
-	k.stable = s.calm.lasted(now, t.HoldDown(lease.Fences)) && (lease.State == Disarmed || s.since > Instant(s.calm))
+	s.calm.set(now, k.Accused == "" && lease.well())
+	k.stable = lease.fit() && s.calm.lasted(now, t.HoldDown(lease.Fences)) && (lease.State == Disarmed || s.since > Instant(s.calm))
 	return k
 }
 
-// poll counts what the jury named in the Lease says about it. overtaken means
-// that a juror has heard a later revision, as after an etcd restore.
-func (c *Controller) poll(now Instant, lease *Lease, reason *Reason) (votes, accusers int, overtaken bool) {
+// tally is what the jury named in a Lease says about it.
+type tally struct {
+	// present counts the jurors whose own Leases are known.
+	present, votes, accusers int
+	reason                   Reason
+	// overtaken means that a juror has heard a later revision, as after an etcd restore.
+	overtaken bool
+}
+
+func (c *Controller) poll(now Instant, lease *Lease) (t tally) {
 	for _, seat := range lease.Jury {
 		juror := c.nodes[seat.Node]
 		if juror == nil || juror.lease.Juror != seat.ID {
 			continue
 		}
 		report, _ := juror.lease.report(lease.Node)
-		overtaken = overtaken || report.Heard.after(lease.Stamp())
+		t.present++
+		t.overtaken = t.overtaken || report.Heard.after(lease.Stamp())
 		voted := report.Vote == lease.Stamp()
 		if voted {
-			votes++
+			t.votes++
 		}
 		// A vote is final. A report lapses with the Lease of the juror that made it.
 		if voted || report.Reason != "" && now.Since(juror.since) < reportLife(juror.lease.Timing) {
-			accusers++
-			if *reason == "" || *reason == ReasonIsolated {
-				*reason = cmp.Or(report.Reason, ReasonIsolated)
+			t.accusers++
+			if t.reason == "" || t.reason == ReasonIsolated {
+				t.reason = cmp.Or(report.Reason, ReasonIsolated)
 			}
 		}
 	}
-	if *reason == ReasonIsolated && lease.Trouble.Has(TroubleGossip) {
-		*reason = ReasonMajorityLost
+	if t.reason == ReasonIsolated && lease.Trouble.Has(TroubleGossip) {
+		t.reason = ReasonMajorityLost
 	}
-	return votes, accusers, overtaken
+	return t
 }
 
 func reportLife(t Timing) time.Duration { return 2*t.Renewal + t.Term }
 
 // fit reports whether the record gives no cause to keep the node tainted.
-func (r *Record) fit() bool {
-	return !r.Held && r.Settling == "" && (r.State == Disarmed || r.State == Armed && r.Trouble == 0)
+func (r *Record) fit() bool { return r.well() && r.Settling == "" }
+
+// well is fit, but for the clearing up that the hold-down need not wait for.
+func (r *Record) well() bool {
+	return !r.Held && (r.State == Disarmed || r.State == Armed && r.Trouble == 0)
 }

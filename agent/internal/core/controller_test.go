@@ -153,6 +153,7 @@ func TestRule12LatecomerIsListedBeforeItIsDeleted(t *testing.T) {
 	r := ripe()
 	r.commit()
 	r.Pods = append(r.Pods, core.BoundPod{Pod: strict})
+	r.run(term)
 	equalAll(t, "deleted with the write", r.commit().Delete, "db")
 	equalAll(t, "deleted after it", r.plan().Delete, "db", "strict")
 }
@@ -216,18 +217,30 @@ func TestHoldDownDoublesWithEachFenceUpToALimit(t *testing.T) {
 	}
 }
 
-func TestReadmissionWaitsForTheHoldDown(t *testing.T) {
+// resumed returns a replica whose node is armed again after its second recent fence.
+func resumed() *replica {
 	r := watching()
 	r.write(core.Fenced)
 	r.commit()
-	r.Lease.Released, r.Lease.Fences, r.Lease.Settling = nil, 2, core.ReasonLeftovers
+	r.Lease.Released, r.Lease.Fences = nil, 2
+	return r
+}
+
+func TestReadmissionWaitsForLeftoversToGo(t *testing.T) {
+	r := resumed()
+	r.Lease.Settling = core.ReasonLeftovers
 	for range 6 {
 		r.write(core.Armed)
 		r.run(renewal)
 	}
 	equal(t, "tainted while it has leftovers", r.commit().Marks.Tainted, true)
-
 	r.Lease.Settling = ""
+	r.write(core.Armed)
+	equal(t, "marks without them", r.commit().Marks, core.Marks{})
+}
+
+func TestReadmissionWaitsForTheHoldDown(t *testing.T) {
+	r := resumed()
 	r.write(core.Armed)
 	r.run(2 * grace)
 	r.write(core.Armed)
@@ -245,4 +258,23 @@ func TestDeadNodeIsNotReadmittedWhenItsReportsLapse(t *testing.T) {
 	r.run(long)
 	equal(t, "accused", r.evidence().Accused, "")
 	equal(t, "tainted", r.plan().Marks.Tainted, true)
+}
+
+func TestNewReplicaAddsGraceOnlyToEvidenceThatItFound(t *testing.T) {
+	for name, found := range map[string]bool{"votes that it found": true, "votes cast since": false} {
+		t.Run(name, func(t *testing.T) {
+			r := watching()
+			r.Controller = core.NewController(r.now)
+			r.SetLease(r.now, *r.Lease)
+			for _, seat := range r.Lease.Jury {
+				r.report(seat.Node, seat.ID, core.Report{})
+			}
+			if !found {
+				r.run(tick)
+			}
+			r.vote("j1", "j2", "j3")
+			r.run(wait)
+			equal(t, "revokes", r.revokes(), !found)
+		})
+	}
 }

@@ -177,3 +177,16 @@ func TestRule17NodeBackFromABlackoutWritesArmedDirectly(t *testing.T) {
 	equal(t, "action", action(n.out.Order, "db"), core.Run)
 	equal(t, "fences, which set the hold-down", n.lease.Fences, 1)
 }
+
+func TestNodeThatCannotVerifyItsFenceKeepsItsLeaseMoving(t *testing.T) {
+	n := armed(t, db)
+	n.unkillable, n.kubeletDead = true, true
+	n.until("the fence", n.fenced)
+	for range 10 {
+		before := n.lease.Revision
+		n.run(term)
+		if n.lease.Revision == before {
+			t.Fatal("the Lease stood still for a term, and so could be revoked")
+		}
+	}
+}

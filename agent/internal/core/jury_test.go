@@ -130,3 +130,33 @@ func TestJurorLosesItsSeatOnlyWhenItsLeaseShowsItGone(t *testing.T) {
 	n.run(2 * renewal)
 	equal(t, "jurors once its Lease is deleted", len(n.lease.Jury), 3)
 }
+
+// A few control-plane nodes elsewhere must not hold every worker's permit.
+func TestZoneWithMostNodesCanKeepItselfAlive(t *testing.T) {
+	for _, members := range [][]core.Member{
+		slices.Concat(cluster(3, "a"), cluster(2, "b")),
+		slices.Concat(cluster(10, "a"), cluster(3, "")),
+		slices.Concat(cluster(10, "a"), cluster(3, "b", "c", "d")),
+	} {
+		for _, self := range members[:3] {
+			if jury := juryOf(t, self, members); seats(jury, "a") < jury.Grants() || len(jury) != min(len(members)-1, core.MaxJury) {
+				t.Errorf("%s of %d nodes depends on the minority: %v", self.Node, len(members), jury)
+			}
+		}
+	}
+}
+
+func TestTinyZoneDoesNotServeTheWholeCluster(t *testing.T) {
+	members := slices.Concat(cluster(30, "a", "b"), cluster(2, "tiny"))
+	taken := 0
+	for _, self := range members[:10] {
+		jury := juryOf(t, self, members)
+		taken += seats(jury, "tiny")
+		if seats(jury, "a") >= jury.Grants() {
+			t.Errorf("%s could live on its own zone: %v", self.Node, jury)
+		}
+	}
+	if taken > 4 {
+		t.Errorf("the tiny zone has %d seats in 10 juries", taken)
+	}
+}

@@ -6,6 +6,9 @@ import (
 	"slices"
 )
 
+// maxReleased is the length at which a revoked Lease stops listing latecomers.
+const maxReleased = 512
+
 // Case is a replica's evidence on one node at one moment. It is taken before
 // the Facts are read, so the waits that it vouches for were over by then. A Case
 // is a plain value: it may be kept for any time and used from any goroutine.
@@ -19,6 +22,8 @@ type Case struct {
 	// ripe means that the revision may be revoked, and blocked why it may not.
 	ripe    bool
 	blocked Reason
+	// rested means that the revision has stood for a while.
+	rested bool
 	// stable means that the hold-down is over.
 	stable bool
 }
@@ -79,7 +84,7 @@ func (k Case) Decide(f Facts) Plan {
 	}
 	current := lease.Stamp() == k.stamp
 	switch {
-	case lease.Incomplete && lease.State == Armed && (!current || !k.ripe):
+	case lease.Incomplete && lease.State == Armed:
 		plan.Blocked = ReasonFenceIncomplete
 	case lease.State != Revoked && len(lease.Spent) == 0 && (!current || !k.ripe):
 		if current {
@@ -89,7 +94,7 @@ func (k Case) Decide(f Facts) Plan {
 		// The kubelet of another boot may have started anything (rule 15).
 		plan.Blocked = ReasonRebooted
 	case lease.State == Revoked:
-		plan.release(f)
+		plan.release(f, current && k.rested)
 	case !current || !k.ripe:
 		plan.Delete = f.pods(func(p BoundPod) bool { return p.movable() && slices.Contains(lease.Spent, p.UID) })
 	case lease.State == Armed && lease.AgentPod != "" && !f.running(lease.AgentPod):
@@ -129,8 +134,10 @@ func (k Case) mark(f Facts) Marks {
 }
 
 // release carries on with a revoked Lease: it deletes what the Lease lists, and
-// lists what has been bound to the node since.
-func (p *Plan) release(f Facts) {
+// lists what has been bound to the node since. A pod that ignores the taint may
+// be bound there as fast as it is deleted, so such additions wait for the Lease
+// to rest, and end well before it outgrows the API's limit.
+func (p *Plan) release(f Facts, rested bool) {
 	lease := f.Lease
 	p.Delete = f.pods(func(pod BoundPod) bool { return released(lease.Released, pod.UID) })
 	p.Unready = f.pods(func(pod BoundPod) bool { return pod.Ready && !pod.Owned && f.stopped(pod) })
@@ -142,8 +149,11 @@ func (p *Plan) release(f Facts) {
 			list[i].Deleted, changed = true, true
 		}
 	}
-	if more := f.releasable(list); changed || len(more) > len(list) {
-		p.amend(*lease, more)
+	if rested && len(list) < maxReleased {
+		list = f.releasable(list)
+	}
+	if changed || len(list) > len(lease.Released) {
+		p.amend(*lease, list)
 	}
 	p.Marks.OutOfService = f.needsDetach()
 }

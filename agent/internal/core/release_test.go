@@ -1,6 +1,7 @@
 package core_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/picket-dev/picket/agent/internal/core"
@@ -85,4 +86,30 @@ func TestOutOfServiceStandsOnlyWhereItCanHarmNothing(t *testing.T) {
 			equal(t, "after the change", r.plan().Marks.OutOfService, c.want)
 		})
 	}
+}
+
+func TestVotesDoNotOverruleANodeThatSaysItsFenceIsIncomplete(t *testing.T) {
+	r := ripe()
+	r.Lease.Held, r.Lease.Incomplete = true, true
+	equal(t, "revokes", r.revokes(), false)
+	equal(t, "blocked", r.plan().Blocked, core.ReasonFenceIncomplete)
+}
+
+// A pod that ignores the taint is bound to the revoked node again and again.
+func TestLatecomersAreListedSlowlyAndNotForEver(t *testing.T) {
+	r := ripe()
+	r.commit()
+	rebind := func() {
+		r.Pods[1].UID = core.PodUID(fmt.Sprint("db-", len(r.Lease.Released)))
+		r.commit()
+	}
+	for range 10 {
+		rebind()
+	}
+	equal(t, "pods listed at once", len(r.Lease.Released), 1)
+	for range 600 {
+		r.run(term)
+		rebind()
+	}
+	equal(t, "pods listed in the end", len(r.Lease.Released), 512)
 }

@@ -91,8 +91,8 @@ func (a *Agent) draft(now Instant) (record Record, lifts bool) {
 }
 
 // draftHeld fills in the record of a node that stays fenced. Until the fence is
-// verified the state stays Armed, and each write keeps the node from being
-// released: it does not guess.
+// verified the state stays Armed, and the node writes too often to be released
+// by votes: it does not guess.
 func (a *Agent) draftHeld(record *Record, lease *Lease) {
 	record.Held, record.Reason, record.Incomplete = true, a.fence.reason, a.fence.incomplete
 	if record.Incomplete {
@@ -130,7 +130,7 @@ func (a *Agent) renew(now Instant, out *Output) {
 	// A node that waits only for its disk to arm has no news that is worth a write.
 	arming := a.wanted.Armed && !a.offer.Armed && l.lease.State == Disarmed && !a.fenced()
 	due := !l.settled || a.health.stuck != 0 || lifts || age >= t.Renewal || a.starved(now) ||
-		age >= t.Suspect && a.witnessing(now) || !arming && !sameNews(&record, &l.lease.Record)
+		age >= t.Suspect && (a.fence.unverified != 0 || a.witnessing(now)) || !arming && !sameNews(&record, &l.lease.Record)
 	if !due || !a.mayWrite(&record) {
 		return
 	}

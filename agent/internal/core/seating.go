@@ -28,7 +28,8 @@ func (a *Agent) seatJury(now Instant) Jury {
 		}
 	}
 
-	wished := pickJury(a.self.Node, a.self.Zone, append(a.panel.candidates(now, current), active...))
+	zones := newZoning(a.self, a.panel.members)
+	wished := zones.pickJury(append(a.panel.candidates(now, current), active...))
 	a.panel.keep(now, a.bond.Juries, current, a.wanted.Jury, wished)
 	var ready Jury
 	for _, candidate := range wished {
@@ -39,9 +40,9 @@ func (a *Agent) seatJury(now Instant) Jury {
 		}
 	}
 
-	next := pickJury(a.self.Node, a.self.Zone, slices.Concat(ready, active))
+	next := zones.pickJury(slices.Concat(ready, active))
 	if len(active) < len(staying) {
-		if full := pickJury(a.self.Node, a.self.Zone, slices.Concat(ready, staying)); len(full) > len(next) {
+		if full := zones.pickJury(slices.Concat(ready, staying)); len(full) > len(next) {
 			next = full
 		}
 	}

@@ -48,7 +48,7 @@ var mutants = []mutant{
 		in("agent.go", "subject := a.docket.open(now, stored.Node, a.settings.Timing.Suspect)", "OLD; if BROKEN { subject.quietSince = -Instant(time.Hour) }"),
 	}},
 	{8, "one-vote-too-few", "jurors-take-turns", ErrOverlap, []patch{
-		in("controller.go", "votes >= lease.Jury.Votes()", "OLD || BROKEN && votes+1 >= lease.Jury.Votes()"),
+		in("controller.go", "tally.votes >= lease.Jury.Votes()", "OLD || BROKEN && tally.votes+1 >= lease.Jury.Votes()"),
 	}},
 	{9, "no-wait-of-its-own", "living-on-writes", ErrOverlap, []patch{
 		in("controller.go", "waited := ", "waited := BROKEN || "),
