@@ -23,13 +23,13 @@ e2e: tools
 ifeq ($(RUN),watchdog)
 	$(GOTEST) -v ./test/guest -run '^TestWatchdog$$'
 else ifeq ($(RUN),clock-step)
-	$(GOTEST) -v ./agent/internal/sim -run '/^clock-step$$'
+	$(GOTEST) -v ./agent/internal/sim -run 'Stories/clock-step'
 else
 	$(GOTEST) -v ./test/e2e -run 'TestScenarios/^($(or $(RUN),.*))$$'
 endif
 
 soak: tools
-	$(GO) test -count 1 -timeout 0 -v ./agent/internal/sim -runs 1000000
+	$(GO) test -count 1 -timeout 0 -v ./agent/internal/sim -run Random -runs 1000000
 
 clean:
 	rm -rf bin dist

@@ -190,3 +190,16 @@ func TestNodeThatCannotVerifyItsFenceKeepsItsLeaseMoving(t *testing.T) {
 		}
 	}
 }
+
+func TestRule16LostLeaseIsNotReplacedBeforeTheDiskKnowsOfIt(t *testing.T) {
+	n := armed(t, db)
+	n.isolate()
+	n.run(wait)
+	n.lease, n.diskHung = core.Lease{}, true
+	n.heal()
+	n.run(time.Minute)
+	equal(t, "state of the new Lease, after which a restart would not know of the loss", n.lease.State, "")
+	n.diskHung = false
+	n.run(time.Second)
+	equal(t, "state once it is stored", n.lease.State, core.Fenced)
+}

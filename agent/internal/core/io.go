@@ -74,7 +74,7 @@ type Output struct {
 
 	Heartbeats []Outgoing
 	// Write is a conditional write to the node's own Lease, or its creation if
-	// Version is empty. The caller answers with [Agent.Wrote].
+	// Version is empty. The caller answers with [Agent.Wrote], within Timing.Grace.
 	Write *Lease
 	// Reads lists Leases to read, never from a cache. The caller answers each
 	// with [Agent.Read].

@@ -154,8 +154,12 @@ func (a *Agent) starved(now Instant) bool {
 }
 
 // mayWrite reports whether the disk allows the record to be sent. Disarming is
-// always allowed: it is the way to fail open.
+// allowed whenever the node is not fenced: it is the way to fail open.
 func (a *Agent) mayWrite(record *Record) bool {
+	// The write hides that the Lease was lost, so a restarted agent must know (rule 16).
+	if a.fence.orphaned && !a.disk.holds(func(s *Stored) bool { return s.Orphaned && subset(a.holds.banned, s.Banned) }) {
+		return false
+	}
 	return record.State == Disarmed || a.disk.holds(func(s *Stored) bool { return s.Ceiling > a.ledger.issued })
 }
 
@@ -191,6 +195,9 @@ func (a *Agent) Wrote(now Instant, outcome Outcome, uid LeaseUID, version string
 		l.stale = true
 		return
 	default:
+		// A write that timed out may have committed, and then only a read can show that
+		// before grace is over. A node whose pods wait for a write has no time for one.
+		l.stale = l.stale || outcome == Failed && now.Since(sent) >= a.pace().Grace && !a.fenced() && !a.starved(now)
 		a.setback(sent, now, outcome)
 		return
 	}
