@@ -29,11 +29,20 @@ func runtimeDown(e *env) {
 	if !slices.ContainsFunc(crowded.Processes(), func(p lab.Process) bool { return p.PID == shim && strings.Contains(p.Args[0], "containerd-shim") }) {
 		e.Fatalf("process %d is not a shim", shim)
 	}
-	defer e.suspend(crowded, shim)()
+	resume := e.suspend(crowded, shim)
 	dead.Stop(lab.Containerd)
 	e.ok(e.Isolate(crowded, dead))
+	// The faults end once all are released, while the replacements are still starting.
 	for _, writer := range w {
-		e.ordered(writer)
+		e.awaitRelease(writer)
+	}
+	released := time.Now()
+	resume()
+	e.ok(errors.Join(dead.Start(lab.Containerd), e.HealAll()))
+	for _, writer := range w {
+		if last := e.ordered(writer).LastOld; last.Time.After(released) {
+			e.Errorf("%s wrote after its release", last.By)
+		}
 	}
 	e.expectEvents(crowded, "FenceVerified")
 	e.expectEvents(dead, "FenceVerified")
@@ -108,19 +117,22 @@ func unkillable(e *env) {
 	e.awaitInFile(victim, "/var/log/deadmount.log", "mounted")
 	writer := e.writer(lab.Writer{Name: "writer", On: victim, Mutate: withVolume(hostFolder("/run/stuck"), "-stat=/data/dead/file")})
 	e.awaitInFile(victim, "/var/log/deadmount.log", "taken")
+	unverified := func() {
+		if got := e.events(victim); slices.Contains(got, "FenceVerified") {
+			e.Fatalf("the fence was verified: %v", got)
+		}
+	}
 
 	e.ok(e.Cut(victim, e.others(victim)...))
 	e.awaitStatus("an incomplete fence", func(s product.NodeStatus) bool {
-		if s.State == "fenced" {
+		if unverified(); s.State == "fenced" {
 			e.Fatalf("the node claims a verified fence: %+v", s)
 		}
 		return s.Incomplete && s.Reason == "FenceIncomplete" && strings.Contains(s.Detail, writer.First.PodUID+": does not stop")
 	}, victim)
 	e.awaitWarning(victim, "FenceIncomplete", "does not stop")
 	e.hold(term)
-	if got := e.events(victim); slices.Contains(got, "FenceVerified") {
-		e.Errorf("the fence was verified: %v", got)
-	}
+	unverified()
 
 	// The death of its server frees the task.
 	e.ok(victim.Signal(server, syscall.SIGKILL))

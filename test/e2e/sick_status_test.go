@@ -39,7 +39,7 @@ func badConfig(e *env) {
 	e.noEvents("Fenced", "Revoked")
 
 	e.pushConfig(goodConfig + "dryRum: true\n")
-	e.awaitStatus("the line at fault", disarmedFor("BadConfig", "line 2"), e.Nodes()...)
+	e.awaitStatus("the line at fault", disarmedFor("BadConfig", `config.yaml:2: unknown key "dryRum"`), e.Nodes()...)
 	e.ok(e.Isolate(victim))
 	e.hold(2 * term)
 	e.ok(e.HealAll())

@@ -37,6 +37,8 @@ var sick = &shape{name: "sick", config: lab.Config{Nodes: 5}, settled: (*env).se
 // The order spreads fences over the nodes, since each doubles a node's hold-down.
 func init() {
 	register(
+		// This one is first: a guard stays for ten minutes to hold a released pod.
+		scenario{name: "dry-run", shape: sick, run: dryRun},
 		scenario{name: "agent-hung", shape: sick, run: agentHung},
 		scenario{name: "host-network", shape: sick, run: hostNetwork},
 		scenario{name: "late-starter", shape: sick, run: lateStarter},
@@ -46,7 +48,6 @@ func init() {
 		scenario{name: "bad-config", shape: sick, run: badConfig},
 		scenario{name: "runtime-down", shape: sick, run: runtimeDown},
 		scenario{name: "unkillable", shape: sick, run: unkillable},
-		scenario{name: "dry-run", shape: sick, run: dryRun},
 		scenario{name: "agent-crash", shape: sick, run: agentCrash},
 		scenario{name: "dirty-volume", shape: sick, run: dirtyVolume, spoils: true},
 		scenario{name: "dual-stack", shape: five, run: dualStack},
@@ -143,6 +144,17 @@ func (e *env) renewAgents(nodes ...*lab.Node) {
 			return nil
 		})
 	}
+}
+
+// awaitRelease waits until the workload's first pod is gone from the API.
+func (e *env) awaitRelease(w *lab.Workload) {
+	e.Helper()
+	e.until("the release of "+w.Name, func() error {
+		if e.firstPod(w) != nil {
+			return fmt.Errorf("%s is still there", w.First.Pod)
+		}
+		return nil
+	})
 }
 
 func inState(state string) func(product.NodeStatus) bool {

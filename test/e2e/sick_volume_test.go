@@ -71,12 +71,7 @@ func dirtyVolume(e *env) {
 
 	e.ok(e.Isolate(victim))
 	cut := time.Now()
-	e.until("the database's pod to be released", func() error {
-		if e.firstPod(database) != nil {
-			return errors.New("it is still there")
-		}
-		return nil
-	})
+	e.awaitRelease(database)
 	flushed := lastLine(image(), database.First)
 	if written := len(e.witness(database).Where(func(r witness.Record) bool { return r.By == database.First })); flushed == 0 || flushed >= written {
 		e.Fatalf("%d of %d lines are on the disk, want some and not all", flushed, written)
