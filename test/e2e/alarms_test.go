@@ -52,7 +52,9 @@ func kubeletDead(e *env) {
 // The API is sick in one way after another, and well for a moment in between.
 func sickAPI(e *env) {
 	all := e.Nodes()
-	e.untouched(e.writersOn(all...)...)
+	w := e.writersOn(all...)
+	e.untouched(w...)
+	began := time.Now()
 	e.noEvents("Fenced", "Revoked")
 	// A node that took itself for the odd one out would fence after grace.
 	endure := func(what string, faults map[*lab.Node]lab.APIFault) {
@@ -61,6 +63,7 @@ func sickAPI(e *env) {
 		e.hold(grace + term)
 		e.ClearAPIFaults()
 		e.awaitRenewed(product.Namespace, time.Now(), all...)
+		e.untouchedSince(began, w...)
 	}
 
 	endure("every request takes longer than a term", e.everywhere(lab.APIFault{Delay: term + time.Second}))

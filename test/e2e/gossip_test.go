@@ -4,7 +4,6 @@ import (
 	"crypto/rand"
 	"encoding/base64"
 	"fmt"
-	"time"
 
 	"github.com/google/renameio/v2"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,7 +28,7 @@ func gossipBlocked(e *env) {
 	e.untouched(e.writersOn(e.Nodes()...)...)
 	e.noEvents("Fenced", "Revoked")
 	stallAPI := func() {
-		e.harmAgents(e.everywhere(lab.APIFault{Delay: time.Minute}))
+		e.harmAgents(e.everywhere(lab.APIFault{Delay: grace + term}))
 		e.hold(term + maxSilence)
 		e.ClearAPIFaults()
 	}
