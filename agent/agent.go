@@ -116,7 +116,7 @@ func start(ctx context.Context, opts Options, log *slog.Logger) (*node, error) {
 	}
 	n.bootID = core.BootID(strings.TrimSpace(string(bootID)))
 	n.core = core.NewAgent(now(), core.Start{
-		Self: n.self(), Settings: n.settings(), Stored: stored,
+		Self: n.self(), Settings: n.settings(), Stored: stored, Held: n.held(),
 		Epoch: mathrand.Uint64(), Juror: core.JurorID(rand.Text()[:12]),
 		Guard: core.Guard{Armed: inherited.Armed, Deadline: core.Instant(inherited.Deadline), Fenced: inherited.Fired},
 	})

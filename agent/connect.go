@@ -36,7 +36,7 @@ func (n *node) gossipAddress() netip.AddrPort {
 
 // connect makes the mesh match the node's address, zone and keys. It needs no
 // API if a previous agent has stored those.
-func (n *node) connect(ctx context.Context) {
+func (n *node) connect() {
 	n.core.SetSelf(n.self())
 	p := &n.peers
 	if p.addresses == nil {
@@ -88,7 +88,7 @@ func (n *node) send(ctx context.Context, beats []core.Outgoing) {
 		return
 	}
 	if n.peers.mesh == nil {
-		n.connect(ctx)
+		n.connect()
 	}
 	asked := make(map[core.NodeName]netip.AddrPort, len(beats))
 	for _, beat := range beats {
@@ -140,7 +140,7 @@ func (n *node) watchKeys(ctx context.Context) {
 				n.contacts.Keys = keys
 			}
 			n.view.keyErr = err
-			n.connect(ctx)
+			n.connect()
 		})
 	}
 	if path := n.opts.GossipKeyFile; path != "" {

@@ -111,6 +111,23 @@ func translate(to *fence.Order, from core.Order) {
 	}
 }
 
+// held returns what the previous agent was holding, which outlives a lost disk.
+func (n *node) held() core.Order {
+	order, err := n.enforcer.link.Held()
+	if err != nil {
+		n.log.Error("Cannot tell what the previous agent was holding", "error", err)
+	}
+	held := core.Order{Pods: map[core.PodUID]core.Action{}}
+	for action, translated := range actions {
+		for uid := range order.Pods {
+			if order.Pods[uid] == translated {
+				held.Pods[core.PodUID(uid)] = action
+			}
+		}
+	}
+	return held
+}
+
 func (n *node) updateProgress() {
 	report := n.enforcer.fence.Report()
 	progress := core.Progress{
@@ -118,7 +135,8 @@ func (n *node) updateProgress() {
 		Present: fromAPI(report.Present), Spent: fromAPI(report.Spent),
 	}
 	n.core.SetProgress(now(), progress)
-	if report.Serial != 0 {
+	// A report with problems may come from a failed scan, and so miss pods.
+	if report.Serial != 0 && len(report.Problems) == 0 {
 		n.checkOwnCgroup(progress.Present)
 	}
 }

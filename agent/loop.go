@@ -36,7 +36,8 @@ type node struct {
 	enforcer enforcer
 	peers    peers
 	view     view
-	stopping stopping
+	// signalledAt is zero until the agent is asked to stop.
+	signalledAt core.Instant
 }
 
 // news is something for the loop to do, at the time given.
@@ -56,7 +57,7 @@ func (n *node) run(signal context.Context) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(signal))
 	defer cancel()
 	n.resumeStopping()
-	n.connect(ctx)
+	n.connect()
 	go n.background(ctx, n.config, n.faults.has(core.ReasonCrashLoop))
 
 	stop := signal.Done()

@@ -25,8 +25,6 @@ type report struct {
 	at core.Instant
 }
 
-func (r *report) fenced() bool { return r.State == core.Fenced || r.State == core.Revoked }
-
 func (n *node) publish() {
 	at := now()
 	n.report.Store(&report{n.core.Status(at), at})

@@ -50,7 +50,7 @@ func (n *node) watchConfig(ctx context.Context) {
 			n.tell(ctx, func(core.Instant) { n.refuseConfig(err) })
 		case !bytes.Equal(cfg.YAML(), kept):
 			kept = cfg.YAML()
-			n.tell(ctx, func(core.Instant) { n.applyConfig(ctx, cfg) })
+			n.tell(ctx, func(core.Instant) { n.applyConfig(cfg) })
 			if err := renameio.WriteFile(n.statePath(lastConfigFile), kept, 0o600); err != nil {
 				n.log.Warn("Cannot keep a copy of the config", "error", err)
 			}
@@ -58,7 +58,7 @@ func (n *node) watchConfig(ctx context.Context) {
 	}
 }
 
-func (n *node) applyConfig(ctx context.Context, cfg config.Config) {
+func (n *node) applyConfig(cfg config.Config) {
 	n.refuseConfig(nil)
 	old := n.config
 	if bytes.Equal(cfg.YAML(), old.YAML()) {
@@ -75,7 +75,7 @@ func (n *node) applyConfig(ctx context.Context, cfg config.Config) {
 	n.core.SetSettings(n.settings())
 	n.enforcer.link.Want(!cfg.DryRun)
 	n.classifyPods()
-	n.connect(ctx)
+	n.connect()
 }
 
 func (n *node) settings() core.Settings {

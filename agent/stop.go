@@ -11,24 +11,23 @@ import (
 	"github.com/picket-dev/picket/agent/internal/core"
 )
 
-// stopTimeout is how long a signalled agent tries to disarm before it leaves
-// that to a stand-in. It is within a pod's default grace period.
-const stopTimeout = 20 * time.Second
+const (
+	// disarmTimeout is how long a signalled agent tries to disarm before it leaves
+	// that to a stand-in.
+	disarmTimeout = 20 * time.Second
+	// lingerTimeout is how long, once disarmed, it goes on granting to nodes that
+	// cannot disarm yet. It is within the manifest's grace period.
+	lingerTimeout = 2 * time.Minute
+)
 
 // stopFile, in Options.RunDir, tells a stand-in that its agent was asked to stop.
 const stopFile = "stopping"
-
-// stopping is the agent's way out.
-type stopping struct {
-	// signalledAt is zero until a signal has come.
-	signalledAt core.Instant
-}
 
 func (n *node) stopPath() string { return filepath.Join(n.opts.RunDir, stopFile) }
 
 func (n *node) stop(now core.Instant) {
 	n.log.Info("Asked to stop; disarming")
-	n.stopping.signalledAt = now
+	n.signalledAt = now
 	n.core.Stop(false)
 	if err := os.WriteFile(n.stopPath(), nil, 0o600); err != nil {
 		n.log.Warn("Cannot leave word for a stand-in", "error", err)
@@ -48,11 +47,14 @@ func (n *node) resumeStopping() {
 // finished reports whether the process should exit. A fenced node cannot disarm,
 // so its agent does not hold up the pod that replaces it. The guard keeps the hold.
 func (n *node) finished(now core.Instant) bool {
-	at := n.stopping.signalledAt
-	if at != 0 && (now.Since(at) > stopTimeout || n.report.Load().fenced()) {
-		return true
+	var timeout time.Duration
+	switch n.report.Load().State {
+	case core.Armed:
+		timeout = disarmTimeout
+	case core.Disarmed:
+		timeout = lingerTimeout
 	}
-	return n.core.Done(now)
+	return n.signalledAt != 0 && now.Since(n.signalledAt) >= timeout || n.core.Done(now)
 }
 
 // checkOwnPod stops an agent whose pod is being deleted. A pod that is not in the

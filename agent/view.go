@@ -47,7 +47,7 @@ func (n *node) watchNode(ctx context.Context) {
 			}
 			n.contacts.Node, n.contacts.Zone = core.NodeUID(object.UID), object.Labels[corev1.LabelTopologyZone]
 			n.contacts.Address = cmp.Or(internalAddress(object), n.contacts.Address)
-			n.connect(ctx)
+			n.connect()
 		})
 	})
 }

@@ -261,6 +261,8 @@ spec:
       priorityClassName: system-node-critical
       hostNetwork: true
       hostPID: true
+      # An agent disarms in a moment. It stays longer only for nodes that need its grants.
+      terminationGracePeriodSeconds: 150
       nodeSelector:
         kubernetes.io/os: linux
       tolerations:

@@ -128,8 +128,10 @@ func (a *Agent) witnessing(now Instant) bool {
 }
 
 // needed reports whether an armed node that cannot write depends on this juror.
-func (d *docket) needed(now Instant, within time.Duration) bool {
+// A juror that is refused itself takes it that all are, even if they have yet to
+// find out.
+func (d *docket) needed(now Instant, within time.Duration, refused bool) bool {
 	return slices.ContainsFunc(d.subjects, func(s *subject) bool {
-		return s.named && s.last.Armed && now.Since(s.heardAt) < within && s.last.Trouble.Has(TroubleAPI|TroubleRefused)
+		return s.named && s.last.Armed && now.Since(s.heardAt) < within && (refused || s.last.Trouble.Has(TroubleAPI|TroubleRefused))
 	})
 }

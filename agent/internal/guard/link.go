@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/picket-dev/picket/agent/internal/boottime"
+	"github.com/picket-dev/picket/fence"
 )
 
 // Link is the agent's side of the guard. Its methods may be called concurrently.
@@ -89,6 +90,18 @@ func (l *Link) awaitLetGo() {
 		p.close()
 		r.postedAt.set(boottime.Now())
 	}
+}
+
+// Held returns the last Current order that any agent of this boot has posted.
+func (l *Link) Held() (fence.Order, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var o orders
+	if l.rec == nil {
+		return o.Current, nil
+	}
+	_, err := l.rec.snapshot(&o)
+	return o.Current, err
 }
 
 // Want asks for a guard, or lets it go. A node that is armed or holds pods has
