@@ -20,12 +20,12 @@ import (
 	"github.com/picket-dev/picket/agent/internal/kube"
 )
 
-// maxDeletes bounds the pods of one node that are being deleted at once.
-const maxDeletes = 8
+// maxRequests bounds the pods of one node that are being dealt with at once.
+const maxRequests = 8
 
 // act reads the facts on a node, has the core decide, and carries that out.
 func (r *replica) act(ctx context.Context, k core.Case) (core.Plan, error) {
-	d, err := r.gather(ctx, k.Node)
+	d, err := r.gather(ctx, k)
 	if err != nil {
 		return core.Plan{}, err
 	}
@@ -73,7 +73,7 @@ func (r *replica) revoke(ctx context.Context, d *dossier, lease core.Lease) erro
 func (r *replica) release(ctx context.Context, d *dossier, plan core.Plan) error {
 	priority := func(uid core.PodUID) int32 { return *cmp.Or(d.pods[uid].Spec.Priority, new(int32)) }
 	var group errgroup.Group
-	group.SetLimit(maxDeletes)
+	group.SetLimit(maxRequests)
 	for _, uid := range slices.SortedStableFunc(slices.Values(plan.Delete), func(a, b core.PodUID) int { return cmp.Compare(priority(b), priority(a)) }) {
 		group.Go(func() error { return r.deletePod(ctx, d, d.pods[uid]) })
 	}

@@ -24,7 +24,8 @@ type dossier struct {
 }
 
 // gather reads the facts afresh, in the order that core.Facts demands.
-func (r *replica) gather(ctx context.Context, name core.NodeName) (*dossier, error) {
+func (r *replica) gather(ctx context.Context, k core.Case) (*dossier, error) {
+	name := k.Node
 	node, err := r.client.Nodes().Get(ctx, string(name))
 	if kube.Classify(err) == kube.NotFound {
 		return nil, errNoNode
@@ -51,6 +52,9 @@ func (r *replica) gather(ctx context.Context, name core.NodeName) (*dossier, err
 	case kube.NotFound:
 	default:
 		return nil, fmt.Errorf("reading the Lease: %w", err)
+	}
+	if d.Lease != nil && len(d.Node.Attached) > 0 && k.MayRelease(d.Lease) {
+		r.gatherVolumes(ctx, d)
 	}
 	return d, nil
 }
@@ -80,49 +84,7 @@ func (r *replica) gatherPods(ctx context.Context, name core.NodeName, d *dossier
 			Deleted:     object.DeletionTimestamp != nil && grace != nil && *grace == 0,
 		}
 		pod.Pod, _ = policy.Classify(object, labels[object.Namespace])
-		if len(d.Node.Attached) > 0 {
-			if pod.Volumes, err = r.volumes(ctx, object); err != nil {
-				return fmt.Errorf("reading the volumes of pod %s/%s: %w", object.Namespace, object.Name, err)
-			}
-		}
 		d.Pods, d.pods[pod.UID] = append(d.Pods, pod), object
 	}
 	return nil
-}
-
-// volumes names the pod's CSI volumes as a Node's status does. Any other attached
-// volume stays unaccounted for, and so keeps the out-of-service taint away.
-func (r *replica) volumes(ctx context.Context, pod *corev1.Pod) ([]core.VolumeName, error) {
-	var names []core.VolumeName
-	for _, volume := range pod.Spec.Volumes {
-		var claim string
-		switch {
-		case volume.PersistentVolumeClaim != nil:
-			claim = volume.PersistentVolumeClaim.ClaimName
-		case volume.Ephemeral != nil:
-			claim = pod.Name + "-" + volume.Name
-		default:
-			continue
-		}
-		csi, err := r.boundVolume(ctx, pod.Namespace, claim)
-		if err != nil && kube.Classify(err) != kube.NotFound {
-			return nil, err
-		}
-		if csi != nil {
-			names = append(names, core.VolumeName(fmt.Sprintf("kubernetes.io/csi/%s^%s", csi.Driver, csi.VolumeHandle)))
-		}
-	}
-	return names, nil
-}
-
-func (r *replica) boundVolume(ctx context.Context, namespace, name string) (*corev1.CSIPersistentVolumeSource, error) {
-	claim, err := r.client.Claims(namespace).Get(ctx, name)
-	if err != nil || claim.Spec.VolumeName == "" {
-		return nil, err
-	}
-	volume, err := r.client.Volumes().Get(ctx, claim.Spec.VolumeName)
-	if err != nil {
-		return nil, err
-	}
-	return volume.Spec.CSI, nil
 }

@@ -1,8 +1,10 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/picket-dev/picket/agent/internal/core"
@@ -62,17 +64,26 @@ func (r *replica) startLooks(ctx context.Context) {
 			running++
 		}
 	}
+	var due []core.Case
 	for _, k := range r.core.Cases(at) {
 		l := r.looks[k.Node]
 		if l == nil {
 			l = &look{}
 		}
 		looks[k.Node] = l
-		if !l.running && running < maxLooks && (k != l.last || at >= l.next) {
-			l.last, l.running = k, true
-			running++
-			go r.lookAt(ctx, k, l)
+		if k != l.last {
+			l.next = 0
 		}
+		if !l.running && at >= l.next {
+			due = append(due, k)
+		}
+	}
+	// News goes first, so that nodes which are stuck cannot starve one that is ripe.
+	slices.SortStableFunc(due, func(a, b core.Case) int { return cmp.Compare(looks[a.Node].next, looks[b.Node].next) })
+	for _, k := range due[:min(len(due), maxLooks-running)] {
+		l := looks[k.Node]
+		l.last, l.running = k, true
+		go r.lookAt(ctx, k, l)
 	}
 	r.looks = looks
 }
@@ -93,11 +104,13 @@ func (r *replica) lookAt(ctx context.Context, k core.Case, l *look) {
 		r.log.Warn("Cannot deal with a node yet", "node", k.Node, "error", err)
 	case plan.Write != nil || len(plan.Delete) > 0:
 		pause = 0
-	case plan.Marks.OutOfService || plan.Blocked != "":
+	case plan.Marks.OutOfService:
 		pause = retryPause
 	}
 	r.feed(func() {
-		l.running, l.next = false, now().Add(pause)
+		if l.running, l.next = false, now().Add(pause); pause == 0 {
+			l.next = 0
+		}
 		if err == nil {
 			l.blocked = plan.Blocked
 		}

@@ -75,6 +75,10 @@ type Plan struct {
 	Blocked Reason
 }
 
+// MayRelease reports whether Decide could release pods under this Lease. Only
+// then does it need to know their volumes.
+func (k Case) MayRelease(lease *Lease) bool { return k.ripe || lease.State == Revoked }
+
 // Decide says what to do about the node.
 func (k Case) Decide(f Facts) Plan {
 	plan := Plan{Marks: k.mark(f)}
