@@ -46,8 +46,8 @@ type Marks struct {
 }
 
 // NewController returns a replica that has seen nothing yet. For all it knows an
-// outage has just ended, so it gives a node its grace before it acts on votes or
-// a fence that were there already (rule 17).
+// outage has just ended, so a node gets its grace until the replica has seen it
+// write (rule 17).
 func NewController(now Instant) *Controller {
 	return &Controller{nodes: map[NodeName]*sighting{}, marks: map[NodeName]Marks{}, startedAt: now, contactAt: now, backAt: now}
 }
@@ -62,6 +62,9 @@ func (c *Controller) SetLease(now Instant, lease Lease) {
 	if s.lease.Stamp().after(lease.Stamp()) {
 		// Only a restore turns a Lease back. It counts as an outage, however short.
 		s.waitFrom, s.inherited = now.Add(lease.Timing.Grace), false
+	}
+	if s.inherited && s.lease.UID == lease.UID && lease.Renewed > s.lease.Renewed {
+		s.waitFrom, s.inherited = 0, false
 	}
 	if s.lease.Stamp() != lease.Stamp() {
 		s.since = now
@@ -122,9 +125,6 @@ func (c *Controller) open(now Instant, s *sighting) Case {
 	if lease.State == Armed && tally.accusers > len(lease.Jury)/2 {
 		k.Accused = tally.reason
 	}
-	if s.inherited && !lease.State.stopped() && tally.present == len(lease.Jury) && tally.votes == 0 {
-		s.waitFrom, s.inherited = 0, false
-	}
 	k.rested = lease.State == Revoked && now.Since(s.since) >= t.Term/2
 	s.accused.set(now, k.Accused != "")
 
@@ -152,9 +152,8 @@ func (c *Controller) open(now Instant, s *sighting) Case {
 
 // tally is what the jury named in a Lease says about it.
 type tally struct {
-	// present counts the jurors whose own Leases are known.
-	present, votes, accusers int
-	reason                   Reason
+	votes, accusers int
+	reason          Reason
 	// overtaken means that a juror has heard a later revision, as after an etcd restore.
 	overtaken bool
 }
@@ -166,7 +165,6 @@ func (c *Controller) poll(now Instant, lease *Lease) (t tally) {
 			continue
 		}
 		report, _ := juror.lease.report(lease.Node)
-		t.present++
 		t.overtaken = t.overtaken || report.Heard.after(lease.Stamp())
 		voted := report.Vote == lease.Stamp()
 		if voted {

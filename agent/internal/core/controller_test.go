@@ -260,21 +260,17 @@ func TestDeadNodeIsNotReadmittedWhenItsReportsLapse(t *testing.T) {
 	equal(t, "tainted", r.plan().Marks.Tainted, true)
 }
 
-func TestNewReplicaAddsGraceOnlyToEvidenceThatItFound(t *testing.T) {
-	for name, found := range map[string]bool{"votes that it found": true, "votes cast since": false} {
-		t.Run(name, func(t *testing.T) {
-			r := watching()
-			r.Controller = core.NewController(r.now)
-			r.SetLease(r.now, *r.Lease)
-			for _, seat := range r.Lease.Jury {
-				r.report(seat.Node, seat.ID, core.Report{})
-			}
-			if !found {
-				r.run(tick)
-			}
-			r.vote("j1", "j2", "j3")
-			r.run(wait)
-			equal(t, "revokes", r.revokes(), !found)
-		})
+func TestRule17NewReplicaAddsGraceUntilItHasSeenTheNodeWrite(t *testing.T) {
+	for _, wrote := range []bool{false, true} {
+		r := watching()
+		r.Controller = core.NewController(r.now)
+		r.SetLease(r.now, *r.Lease)
+		if wrote {
+			r.Lease.Renewed++
+			r.write(core.Armed)
+		}
+		r.vote("j1", "j2", "j3")
+		r.run(wait)
+		equal(t, "revokes", r.revokes(), wrote)
 	}
 }

@@ -86,7 +86,8 @@ func TestJuryDutyIsSpreadEvenly(t *testing.T) {
 }
 
 func TestZoneThatIsCutOffCannotKeepItselfAlive(t *testing.T) {
-	for _, members := range [][]core.Member{cluster(2, "a", "b"), cluster(3, "a", "b"), cluster(2, "a", "b", "c"), cluster(5, "a", "b", "c")} {
+	for _, members := range [][]core.Member{cluster(2, "a", "b"), cluster(3, "a", "b"), cluster(2, "a", "b", "c"), cluster(5, "a", "b", "c"),
+		slices.Concat(cluster(3, "a"), cluster(1, "b", "c"))} {
 		for _, self := range members {
 			if jury := juryOf(t, self, members); seats(jury, self.Zone) >= jury.Grants() {
 				t.Errorf("%s of %d nodes could live on its own zone: %v", self.Node, len(members), jury)
@@ -132,11 +133,11 @@ func TestJurorLosesItsSeatOnlyWhenItsLeaseShowsItGone(t *testing.T) {
 }
 
 // A few control-plane nodes elsewhere must not hold every worker's permit.
-func TestZoneWithMostNodesCanKeepItselfAlive(t *testing.T) {
+func TestDominantZoneCanKeepItselfAlive(t *testing.T) {
 	for _, members := range [][]core.Member{
 		slices.Concat(cluster(3, "a"), cluster(2, "b")),
 		slices.Concat(cluster(10, "a"), cluster(3, "")),
-		slices.Concat(cluster(10, "a"), cluster(3, "b", "c", "d")),
+		slices.Concat(cluster(10, "a"), cluster(1, "b", "c", "d")),
 	} {
 		for _, self := range members[:3] {
 			if jury := juryOf(t, self, members); seats(jury, "a") < jury.Grants() || len(jury) != min(len(members)-1, core.MaxJury) {

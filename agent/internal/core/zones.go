@@ -26,19 +26,25 @@ func newZoning(self Self, members []Member) zoning {
 	return z
 }
 
+// dominant reports whether the node's zone is too much of the cluster to depend
+// on the rest: the loss of one smaller zone, or of a few nodes, would fence it.
+func (z zoning) dominant() bool {
+	own := z.sizes[z.zone]
+	return len(z.sizes) <= 2 && 2*own > z.total || 3*own > 2*z.total
+}
+
 // pickJury chooses the node's jury among the candidates. The choice is by
 // rendezvous hashing, so one candidate more or less changes one seat or so, and
 // the work of serving is spread evenly.
 //
 // Seats go to the other zones in turn. The node's own zone gets fewer than
-// Grants of them, or a zone that is cut off would keep granting itself. A zone
-// with most of the nodes is the exception, and gets enough to do just that:
-// otherwise the loss of a few nodes elsewhere would fence most of the cluster.
+// Grants of them, or a zone that is cut off would keep granting itself. A
+// dominant zone is the exception, and gets enough to do just that.
 // Where the other zones cannot fill two seats, zones are ignored.
 func (z zoning) pickJury(candidates []Juror) Jury {
 	own, others, tiny := z.rank(candidates)
 	var jury Jury
-	if 2*z.sizes[z.zone] > z.total {
+	if z.dominant() {
 		half := min(len(own), MaxJury/2)
 		jury = slices.Concat(own[:half], others, own[half:], tiny)
 		jury = jury[:min(len(jury), MaxJury)]
