@@ -3,7 +3,7 @@ export CGO_ENABLED = 0
 GO ?= go
 GOTEST = $(GO) test -count 1 -timeout 40m $(TESTFLAGS)
 
-.PHONY: build image demo test e2e soak clean tools
+.PHONY: build image demo test e2e soak clean tools root test-e2e test-quiet
 
 build: tools
 	$(GO) build -ldflags '-s -w' -o bin/picket ./cmd/picket
@@ -11,17 +11,29 @@ build: tools
 image: build
 	$(GO) run ./test/cmd/image -binary bin/picket -o dist/picket-image.tar
 
-demo: tools
+demo: tools root
 	@$(GO) build -o bin/demo ./test/cmd/demo
 	@exec bin/demo $(DEMOFLAGS)
 
-# One package at a time, because many of them time real processes.
-test: tools
-	$(GOTEST) -p 1 ./...
+# These time real processes, and so run one at a time.
+TIMED = ./fence ./gossip ./agent/internal/guard ./agent/internal/kube ./test/lab ./test/guest
+QUIET = $(filter-out $(shell $(GO) list $(TIMED) ./test/e2e),$(shell $(GO) list ./...))
 
-e2e: tools
+test: tools root
+	@$(MAKE) --no-print-directory -j2 test-e2e test-quiet
+	$(GOTEST) -p 1 $(TIMED)
+
+test-e2e:
+	$(GOTEST) -v ./test/e2e
+
+# The scenarios mostly wait, and leave the CPU to these.
+test-quiet:
+	@echo "Running the unit tests and the simulator in the background."
+	@out=$$(nice -n 19 $(GOTEST) -p 1 $(QUIET) 2>&1); status=$$?; printf '%s\n' "$$out"; exit $$status
+
+e2e: tools $(if $(filter clock-step,$(RUN)),,root)
 ifeq ($(RUN),watchdog)
-	$(GOTEST) -v ./test/guest -run '^TestWatchdog$$'
+	$(GOTEST) -v ./test/guest -run TestWatchdog
 else ifeq ($(RUN),clock-step)
 	$(GOTEST) -v ./agent/internal/sim -run 'Stories/clock-step'
 else
@@ -37,3 +49,6 @@ clean:
 tools:
 	@test "$$(uname -s)" = Linux || { echo "picket needs Linux, and this is $$(uname -s): use a Linux machine or VM." >&2; exit 1; }
 	@command -v $(GO) >/dev/null || { echo "Go is not on PATH: install Go 1.26 or later. Under sudo, use: sudo env \"PATH=\$$PATH\" make $(MAKECMDGOALS)" >&2; exit 1; }
+
+root:
+	@test "$$(id -u)" = 0 || { echo "This makes namespaces and cgroups, which needs root: sudo env \"PATH=\$$PATH\" make $(MAKECMDGOALS)" >&2; exit 1; }

@@ -60,11 +60,20 @@ func TestScenarios(t *testing.T) {
 	})
 	var r runner
 	defer r.discard(t)
+	var names []string
+	played := false
 	for _, s := range scenarios {
 		if ctx.Err() != nil {
 			t.Fatal("interrupted")
 		}
-		t.Run(s.name, func(t *testing.T) { r.play(ctx, t, s) })
+		names = append(names, s.name)
+		t.Run(s.name, func(t *testing.T) {
+			played = true
+			r.play(ctx, t, s)
+		})
+	}
+	if !played {
+		t.Errorf("no scenario has that name; there are %v", names)
 	}
 }
 

@@ -3,6 +3,7 @@ package programs
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -27,6 +28,17 @@ func TestProgramsRun(t *testing.T) {
 				t.Fatalf("%s: %v\n%s", command, err, out)
 			}
 		})
+	}
+}
+
+func TestContainerd2Runs(t *testing.T) {
+	dir, err := Containerd2(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	out, err := exec.Command(filepath.Join(dir, "containerd"), "--version").CombinedOutput()
+	if err != nil || !strings.Contains(string(out), "containerd/v2") {
+		t.Errorf("got %q, %v", out, err)
 	}
 }
 

@@ -207,9 +207,10 @@ func (n *node) write(l core.Lease) {
 		n.Wrote(n.now, core.Conflict, "", "")
 	default:
 		n.commit(l)
-		if n.api == apiLosesAcks {
+		switch n.api {
+		case apiLosesAcks:
 			n.Wrote(n.now, core.Failed, "", "")
-		} else if n.api == apiUp {
+		case apiUp:
 			n.acknowledge()
 		}
 	}

@@ -128,10 +128,9 @@ func TestOversizedOrdersKeepTheOldOnes(t *testing.T) {
 func TestCrashesAgeOut(t *testing.T) {
 	l := new(layout)
 	for i, c := range []struct {
-		at   time.Duration
-		want int
+		second, want int
 	}{{1, 0}, {10, 1}, {20, 2}, {65, 2}, {200, 0}} {
-		if got := l.inherit(c.at*time.Second, false).Crashes; got != c.want {
+		if got := l.inherit(time.Duration(c.second)*time.Second, false).Crashes; got != c.want {
 			t.Errorf("agent %d inherits %d crashes, want %d", i, got, c.want)
 		}
 	}

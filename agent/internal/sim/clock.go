@@ -18,18 +18,18 @@ const maxDrift = 5000
 // clock is one machine's CLOCK_BOOTTIME.
 type clock struct {
 	boot  time.Duration
-	drift time.Duration
+	drift int64
 }
 
 func (c clock) read(now time.Duration) core.Instant {
 	up := now - c.boot
-	return core.Instant(sec + up + up*c.drift/1e6)
+	return core.Instant(sec + up + time.Duration(int64(up)*c.drift/1e6))
 }
 
 // when returns a true time, no more than a few nanoseconds late, at which the
 // clock has reached t.
 func (c clock) when(t core.Instant) time.Duration {
-	return c.boot + (time.Duration(t)-sec)*1e6/(1e6+c.drift) + 3
+	return c.boot + time.Duration(int64(time.Duration(t)-sec)*1e6/(1e6+c.drift)) + 3
 }
 
 type event struct {

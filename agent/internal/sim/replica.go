@@ -92,9 +92,9 @@ func (r *replica) follow() {
 		}
 		for i, object := range view {
 			name, shown := r.w.nodes[i].name, &r.shown[i]
-			switch {
-			case object.lease == shown.lease:
-			case object.lease == nil:
+			switch object.lease {
+			case shown.lease:
+			case nil:
 				c.DeleteLease(name)
 			default:
 				c.SetLease(r.now(), *object.lease)

@@ -90,7 +90,7 @@ func (w *world) upTo(d time.Duration) time.Duration {
 func (w *world) chance(percent int) bool { return percent > 0 && w.rand.IntN(100) < percent }
 
 func (w *world) newClock() clock {
-	return clock{boot: w.now, drift: time.Duration(w.rand.IntN(3)-1) * maxDrift}
+	return clock{boot: w.now, drift: int64(w.rand.IntN(3)-1) * maxDrift}
 }
 
 func (w *world) unique(prefix string) string {
