@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/codec"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
@@ -115,7 +116,7 @@ func start(ctx context.Context, opts Options, log *slog.Logger) (*node, error) {
 		n.ignoreFile(err)
 	}
 	n.bootID = core.BootID(strings.TrimSpace(string(bootID)))
-	n.core = core.NewAgent(now(), core.Start{
+	n.core = core.NewAgent(clock.Now(), core.Start{
 		Self: n.self(), Settings: n.settings(), Stored: stored, Held: n.held(),
 		Epoch: mathrand.Uint64(), Juror: core.JurorID(rand.Text()[:12]),
 		Guard: core.Guard{Armed: inherited.Armed, Deadline: core.Instant(inherited.Deadline), Fenced: inherited.Fired},

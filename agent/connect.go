@@ -15,6 +15,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/codec"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/gossipkey"
@@ -112,7 +113,7 @@ func (n *node) saveContacts(ctx context.Context) {
 		err := codec.SaveContacts(n.statePath(contactsFile), contacts)
 		if err != nil {
 			n.log.Warn("Cannot store the addresses of peers", "error", err)
-			sleep(ctx, checkTimeout)
+			clock.Sleep(ctx, checkTimeout)
 		}
 		n.tell(ctx, func(core.Instant) {
 			if p.saving = false; err == nil {
@@ -144,7 +145,7 @@ func (n *node) watchKeys(ctx context.Context) {
 		})
 	}
 	if path := n.opts.GossipKeyFile; path != "" {
-		for ok := true; ok; ok = sleep(ctx, configPoll) {
+		for ok := true; ok; ok = clock.Sleep(ctx, configPoll) {
 			list, err := os.ReadFile(path)
 			use(path, list, err)
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/guard"
 	"github.com/picket-dev/picket/fence"
@@ -134,7 +135,7 @@ func (n *node) updateProgress() {
 		Serial: report.Serial, Verified: report.Verified, Problem: strings.Join(report.Problems, "; "),
 		Present: fromAPI(report.Present), Spent: fromAPI(report.Spent),
 	}
-	n.core.SetProgress(now(), progress)
+	n.core.SetProgress(clock.Now(), progress)
 	// A report with problems may come from a failed scan, and so miss pods.
 	if report.Serial != 0 && len(report.Problems) == 0 {
 		n.checkOwnCgroup(progress.Present)
@@ -163,7 +164,7 @@ func (n *node) checkFence(ctx context.Context) {
 				n.log.Error("This node cannot be fenced", "error", err)
 			}
 		})
-		if err == nil || !sleep(ctx, checkPause) {
+		if err == nil || !clock.Sleep(ctx, checkPause) {
 			return
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
 )
 
@@ -33,7 +34,7 @@ func (f *faults) set(reason core.Reason, err error) (changed bool) {
 		*f = faults{}
 	}
 	if !had {
-		old.since = now()
+		old.since = clock.Now()
 	}
 	(*f)[reason] = fault{err.Error(), old.since}
 	return old.detail != err.Error()

@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
 )
@@ -13,7 +14,7 @@ func TestThirdCrashDisarmsForAMinute(t *testing.T) {
 	n.config.DryRun = true // It needs no guard.
 	expect := func(after time.Duration, want core.Reason) {
 		t.Helper()
-		if got, _ := n.unfit(now().Add(after)); got != want {
+		if got, _ := n.unfit(clock.Now().Add(after)); got != want {
 			t.Errorf("after %v the reason is %q, want %q", after, got, want)
 		}
 	}

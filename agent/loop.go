@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/picket-dev/picket/agent/internal/boottime"
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/codec"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
@@ -43,8 +43,6 @@ type node struct {
 // news is something for the loop to do, at the time given.
 type news func(now core.Instant)
 
-func now() core.Instant { return core.Instant(boottime.Now()) }
-
 func (n *node) tell(ctx context.Context, f news) {
 	select {
 	case n.news <- f:
@@ -64,14 +62,14 @@ func (n *node) run(signal context.Context) error {
 	timer := time.NewTimer(0)
 	for {
 		wake := n.step(ctx)
-		if n.finished(now()) {
+		if n.finished(clock.Now()) {
 			break
 		}
-		timer.Reset(wake.Since(now()))
+		timer.Reset(wake.Since(clock.Now()))
 		select {
 		case <-timer.C:
 		case f := <-n.news:
-			f(now())
+			f(clock.Now())
 		case message := <-n.peers.inbox():
 			n.receive(message)
 		case <-n.peers.changed():
@@ -80,25 +78,25 @@ func (n *node) run(signal context.Context) error {
 			n.updateProgress()
 		case <-stop:
 			stop = nil
-			n.stop(now())
+			n.stop(clock.Now())
 		case <-n.enforcer.link.Superseded():
 			n.log.Info("Making way for another agent")
 			return n.close()
 		}
 	}
-	n.log.Info("Stopped", "state", n.core.Status(now()).State)
+	n.log.Info("Stopped", "state", n.core.Status(clock.Now()).State)
 	return n.close()
 }
 
 // step lets the core decide, and carries that out in the order that it demands.
 func (n *node) step(ctx context.Context) (wake core.Instant) {
-	n.core.SetUnfit(n.unfit(now()))
-	out := n.core.Step(now())
+	n.core.SetUnfit(n.unfit(clock.Now()))
+	out := n.core.Step(clock.Now())
 	for n.post(out) {
 		// The guard got there first. What the core asked for still has to be answered.
-		n.core.GuardFenced(now())
+		n.core.GuardFenced(clock.Now())
 		n.dispatch(ctx, out)
-		out = n.core.Step(now())
+		out = n.core.Step(clock.Now())
 	}
 	n.enforcer.enforce()
 	n.dispatch(ctx, out)
@@ -139,7 +137,7 @@ func (n *node) save(ctx context.Context, state core.Stored) {
 // background starts everything that the node's own Lease can do without. An agent
 // that keeps crashing first gives itself time to disarm, in case the cause is here.
 func (n *node) background(ctx context.Context, cfg config.Config, crashing bool) {
-	if crashing && !sleep(ctx, cfg.Timing.Suspect) {
+	if crashing && !clock.Sleep(ctx, cfg.Timing.Suspect) {
 		return
 	}
 	go n.client.Run(ctx)
@@ -157,14 +155,4 @@ func (n *node) background(ctx context.Context, cfg config.Config, crashing bool)
 // close frees the gossip port before it lets the next agent in.
 func (n *node) close() error {
 	return errors.Join(n.peers.close(), n.enforcer.close())
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

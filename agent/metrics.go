@@ -7,6 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/standing"
 	"github.com/picket-dev/picket/agent/internal/telemetry"
@@ -81,7 +82,7 @@ func (c statusCollector) Collect(out chan<- prometheus.Metric) {
 		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 	}
 	gauge(stateMetric, 1, string(r.State), string(r.Reason))
-	gauge(permitMetric, max(r.PermitLeft-now().Since(r.at), 0).Seconds())
+	gauge(permitMetric, max(r.PermitLeft-clock.Now().Since(r.at), 0).Seconds())
 	gauge(jurorsMetric, float64(len(r.Jury)))
 	gauge(spareMetric, float64(len(r.Heard)-r.Jury.Grants()))
 	gauge(incompleteMetric, telemetry.Flag(r.Incomplete))

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/codec"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/telemetry"
@@ -85,11 +86,11 @@ func (n *node) receive(m gossip.Message) {
 	case err != nil:
 	case message.Heartbeat != nil && message.Heartbeat.Node == from:
 		n.peers.learn(from, m.Addr)
-		reply := n.core.Heartbeat(now(), *message.Heartbeat)
+		reply := n.core.Heartbeat(clock.Now(), *message.Heartbeat)
 		n.transmit(m.Addr, codec.Message{Reply: &reply})
 		return
 	case message.Reply != nil && message.Reply.Node == from:
-		n.core.Reply(now(), *message.Reply)
+		n.core.Reply(clock.Now(), *message.Reply)
 		return
 	default:
 		err = errImpostor

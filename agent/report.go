@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/events"
 	"github.com/picket-dev/picket/agent/internal/marks"
@@ -26,7 +27,7 @@ type report struct {
 }
 
 func (n *node) publish() {
-	at := now()
+	at := clock.Now()
 	n.report.Store(&report{n.core.Status(at), at})
 }
 
@@ -46,7 +47,7 @@ func (n *node) serve(ctx context.Context, port uint16) {
 }
 
 func (n *node) healthy() error {
-	if r := n.report.Load(); r == nil || now().Since(r.at) > stallLimit {
+	if r := n.report.Load(); r == nil || clock.Now().Since(r.at) > stallLimit {
 		return errors.New("the agent's loop is not running")
 	}
 	return nil
@@ -67,7 +68,7 @@ func (n *node) ready() error {
 
 // announce turns a moment into a log line, a metric and a Kubernetes Event.
 func (n *node) announce(e core.Event) {
-	status := n.core.Status(now())
+	status := n.core.Status(clock.Now())
 	level, message := slog.LevelWarn, ""
 	switch e.Kind {
 	case core.EventArmed:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
 )
@@ -41,7 +42,7 @@ func (n *node) refuseConfig(err error) {
 // watchConfig applies changes to the file, and keeps a copy of the last good one.
 func (n *node) watchConfig(ctx context.Context) {
 	var kept []byte
-	for ok := true; ok; ok = sleep(ctx, configPoll) {
+	for ok := true; ok; ok = clock.Sleep(ctx, configPoll) {
 		cfg, err := config.Load(n.opts.ConfigFile)
 		switch {
 		case errors.Is(err, fs.ErrNotExist):

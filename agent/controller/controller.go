@@ -10,9 +10,8 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/picket-dev/picket/agent/internal/boottime"
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/events"
@@ -48,15 +47,13 @@ type replica struct {
 	looks  map[core.NodeName]*look
 }
 
-func now() core.Instant { return core.Instant(boottime.Now()) }
-
 // Run is the controller. It returns when ctx ends.
 func Run(ctx context.Context, opts Options) error {
 	log, flush := telemetry.NewLogger(os.Stderr, opts.LogLevel)
 	defer flush()
 	r := &replica{
 		opts: opts, log: log, wake: make(chan struct{}, 1),
-		core: core.NewController(now()), looks: map[core.NodeName]*look{},
+		core: core.NewController(clock.Now()), looks: map[core.NodeName]*look{},
 	}
 	r.metrics = newMetrics(r)
 	cfg, err := config.Load(opts.ConfigFile)
@@ -103,14 +100,4 @@ func (r *replica) currentConfig() config.Config {
 		r.config.Store(&cfg)
 	}
 	return *r.config.Load()
-}
-
-// sleep reports whether the time passed before ctx ended.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

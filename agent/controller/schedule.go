@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/kube"
 )
@@ -43,7 +44,7 @@ func (r *replica) kick() {
 func (r *replica) schedule(ctx context.Context) {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
-	for sleep(ctx, rest) {
+	for clock.Sleep(ctx, rest) {
 		r.startLooks(ctx)
 		select {
 		case <-ctx.Done():
@@ -56,7 +57,7 @@ func (r *replica) schedule(ctx context.Context) {
 func (r *replica) startLooks(ctx context.Context) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	at := now()
+	at := clock.Now()
 	looks, running := map[core.NodeName]*look{}, 0
 	for node, l := range r.looks {
 		if l.running {
@@ -108,7 +109,7 @@ func (r *replica) lookAt(ctx context.Context, k core.Case, l *look) {
 		pause = retryPause
 	}
 	r.feed(func() {
-		if l.running, l.next = false, now().Add(pause); pause == 0 {
+		if l.running, l.next = false, clock.Now().Add(pause); pause == 0 {
 			l.next = 0
 		}
 		if err == nil {

@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/codec"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/gossipkey"
@@ -29,12 +30,12 @@ func (r *replica) feed(news func()) {
 // probe proves API access with a read that no cache can serve. A silent watch
 // proves nothing, and a failed probe moves the watches to another apiserver.
 func (r *replica) probe(ctx context.Context) {
-	for ok := true; ok; ok = sleep(ctx, core.ProbeInterval) {
+	for ok := true; ok; ok = clock.Sleep(ctx, core.ProbeInterval) {
 		request, cancel := context.WithTimeout(ctx, requestTimeout)
 		_, err := r.client.Namespaces().Get(request, r.opts.Namespace)
 		cancel()
 		if err == nil {
-			r.feed(func() { r.core.Contact(now()) })
+			r.feed(func() { r.core.Contact(clock.Now()) })
 			r.metrics.contact.SetToCurrentTime()
 		}
 	}
@@ -52,7 +53,7 @@ func (r *replica) watchLeases(ctx context.Context) {
 			return
 		}
 		r.leases[lease.Node] = lease.Record
-		r.core.SetLease(now(), lease)
+		r.core.SetLease(clock.Now(), lease)
 	}
 	r.client.Leases(r.opts.Namespace).Mirror(ctx, metav1.ListOptions{LabelSelector: codec.StateLabel}, kube.Handler[coordinationv1.Lease]{
 		Replace: func(all []*coordinationv1.Lease) {
@@ -115,7 +116,7 @@ func (r *replica) provideKey(ctx context.Context) {
 			return
 		}
 		secret.Data = map[string][]byte{gossipkey.SecretKey: gossipkey.New()}
-		for ok := true; ok; ok = sleep(ctx, time.Second) {
+		for ok := true; ok; ok = clock.Sleep(ctx, time.Second) {
 			switch _, err := secrets.Update(ctx, secret); kube.Classify(err) {
 			case kube.OK:
 				r.log.Info("Made the gossip key", "secret", gossipkey.SecretName)

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/kube"
 )
@@ -76,10 +77,8 @@ func (r *Recorder) Run(ctx context.Context) {
 			return
 		case event := <-r.queue:
 			for !r.send(ctx, event) {
-				select {
-				case <-ctx.Done():
+				if !clock.Sleep(ctx, retryPause) {
 					return
-				case <-time.After(retryPause):
 				}
 			}
 		}

@@ -1,0 +1,23 @@
+// Package clock is the real time that the agent and the controller run on.
+package clock
+
+import (
+	"context"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/boottime"
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+// Now is the time to give the core.
+func Now() core.Instant { return core.Instant(boottime.Now()) }
+
+// Sleep reports whether the time passed before ctx ended.
+func Sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
