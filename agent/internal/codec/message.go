@@ -52,6 +52,7 @@ func checkMessage(m Message) error {
 		c.node("node", r.Node)
 		c.token("juror", string(r.Juror), maxID)
 		c.instant("sent", r.Echo.Sent)
+		c.revision("ahead", r.Ahead)
 		c.age("commitAge", r.CommitAge)
 		c.age("kubeletAge", r.KubeletAge)
 	}

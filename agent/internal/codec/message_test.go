@@ -18,7 +18,7 @@ func TestLargestMessagesFitOneDatagram(t *testing.T) {
 			Fence: core.Reason(id), Named: true, Armed: true, Trouble: math.MaxUint8, Suspect: maxTiming,
 		}},
 		{Reply: &core.Reply{
-			Node: node, Juror: core.JurorID(id), Echo: echo, Granted: true,
+			Node: node, Juror: core.JurorID(id), Echo: echo, Granted: true, Ahead: maxRevision,
 			Trouble: math.MaxUint8, CommitAge: math.MaxInt64, KubeletAge: math.MaxInt64,
 		}},
 	} {
@@ -54,6 +54,7 @@ var messageCases = map[string]error{
 	`{"version":1,"reply":{"node":"b","echo":{"sentNs":-1}}}`:                                        ErrMalformed,
 	`{"version":1,"reply":{"node":"b","echo":{"sentNs":9223372036854775807}}}`:                       ErrMalformed,
 	`{"version":1,"reply":{"node":"b"},"heartbeat":{"node":"a","suspectNs":1}}`:                      ErrMalformed,
+	`{"version":1,"reply":{"node":"b","ahead":9007199254740992}}`:                                    ErrMalformed,
 	`{"version":1,"heartbeat":{"node":"a"}}`:                                                         ErrMalformed,
 	`{"version":1,"heartbeat":{"node":"a","suspectNs":1,"committed":{"revision":9007199254740992}}}`: ErrMalformed,
 }

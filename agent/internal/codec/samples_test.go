@@ -41,7 +41,7 @@ func sampleHeartbeat() Message {
 
 func sampleReply() Message {
 	return Message{Reply: &core.Reply{
-		Node: "node-b", Juror: "juror-b", Echo: core.Echo{Epoch: 7, Sent: 90e9}, Granted: true,
+		Node: "node-b", Juror: "juror-b", Echo: core.Echo{Epoch: 7, Sent: 90e9}, Granted: true, Ahead: 44,
 		Trouble: core.TroubleGossip | core.TroubleRefused, CommitAge: time.Second, KubeletAge: 2 * time.Second,
 	}}
 }
