@@ -91,6 +91,9 @@ func run(ctx context.Context, cutName, profile string) (err error) {
 	}); err != nil {
 		return err
 	}
+	if err := stage("Waiting for "+s.victim.Name+" to renew its Lease", func() error { return s.awaitRenewal(ctx) }); err != nil {
+		return err
+	}
 	fmt.Println()
 	return s.tell(ctx)
 }

@@ -36,6 +36,19 @@ type story struct {
 	cut     cut
 }
 
+// awaitRenewal leaves the cluster as it is in service, where every controller has
+// seen the node write. Just after a renewal is also when a cut takes longest.
+func (s story) awaitRenewal(ctx context.Context) error {
+	since := time.Now()
+	return lab.Until(ctx, "a renewal", func() error {
+		lease, err := s.cluster.Client.CoordinationV1().Leases(product.Namespace).Get(ctx, s.victim.Name, metav1.GetOptions{})
+		if err == nil && !lease.Spec.RenewTime.After(since) {
+			err = fmt.Errorf("the last was at %s", lease.Spec.RenewTime)
+		}
+		return err
+	})
+}
+
 func (s story) tell(ctx context.Context) error {
 	name := s.victim.Name
 	if err := s.cut.apply(s.cluster, s.victim); err != nil {
