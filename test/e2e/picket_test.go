@@ -29,7 +29,7 @@ const (
 
 var (
 	three = withPicket("three", lab.Config{Nodes: 3})
-	five  = withPicket("five", lab.Config{Nodes: 5, DualStack: true})
+	five  = withPicket("five", lab.Config{Nodes: 5, DualStack: true, EagerKubelets: true})
 )
 
 func withPicket(name string, config lab.Config) *shape {

@@ -19,7 +19,7 @@ import (
 
 // sick runs containerd 2.x. Of its five nodes two can fail at once, each in its
 // own way, and still be released.
-var sick = &shape{name: "sick", config: lab.Config{Nodes: 5}, settled: (*env).settled, install: func(e *env) {
+var sick = &shape{name: "sick", config: lab.Config{Nodes: 5, EagerKubelets: true}, settled: (*env).settled, install: func(e *env) {
 	dir, err := programs.Containerd2(e.ctx)
 	e.ok(err)
 	e.ok(e.UseContainerd(e.ctx, dir))

@@ -8,7 +8,7 @@ import (
 )
 
 var (
-	four = withPicket("four", lab.Config{Nodes: 4})
+	four = withPicket("four", lab.Config{Nodes: 4, EagerKubelets: true})
 	// zoned has most of its nodes in one zone. If juries ignored zones, those three
 	// would go on granting each other.
 	zoned = withPicket("zoned", lab.Config{Nodes: 5, Zones: []string{"a", "a", "a", "b", "c"}})

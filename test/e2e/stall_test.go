@@ -60,6 +60,7 @@ func stalledController(e *env) {
 		e.ordered(writer)
 	}
 	e.healAndSettle()
+	e.Log("the node is readmitted")
 	e.moveBack(victim, w...)
 	e.untouched(w...)
 
@@ -69,6 +70,7 @@ func stalledController(e *env) {
 			e.Fatalf("%s %s was withdrawn before it could arrive", r.Method, r.URL.Path)
 		}
 	}
+	e.Log("the pods are back, and the stale requests arrive")
 	open()
 	for _, r := range stale {
 		e.until(r.Method+" to be answered", func() error {
@@ -78,6 +80,7 @@ func stalledController(e *env) {
 			return nil
 		})
 	}
+	e.Log("the replica wakes")
 	woken := time.Now()
 	e.ok(sleeper.Signal(pid, syscall.SIGCONT))
 	e.until("the replica to be at work again", func() error {

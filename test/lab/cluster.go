@@ -33,8 +33,9 @@ type Config struct {
 	// Zones are dealt out to the nodes in turn.
 	Zones     []string
 	DualStack bool
-	// Programs replaces programs by name, such as "containerd" and its shim.
-	Programs map[string]string
+	// EagerKubelets renew their Leases every 3 s and not every 10. Readmission
+	// waits for a renewal, so this shortens every heal.
+	EagerKubelets bool
 }
 
 // Cluster is a running lab.
@@ -78,7 +79,7 @@ func Start(ctx context.Context, config Config) (*Cluster, error) {
 		c.families = append(c.families, network.IPv6)
 	}
 	var err error
-	if c.site, err = claimSite(ctx, config.Programs); err != nil {
+	if c.site, err = claimSite(ctx); err != nil {
 		return nil, err
 	}
 	if err := c.start(ctx); err != nil {

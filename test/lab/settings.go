@@ -89,11 +89,15 @@ func (n *Node) writeConfig() error {
 	cni := fmt.Sprintf(cniConfig,
 		c.perFamily(func(f network.Family) string { return fmt.Sprintf(`[{"subnet": %q}]`, f.PodRange(n.place())) }),
 		c.perFamily(func(f network.Family) string { return fmt.Sprintf(`{"dst": %q}`, f.Everything) }))
+	kubelet := kubeletConfig
+	if c.config.EagerKubelets {
+		kubelet += "nodeLeaseDurationSeconds: 12\n"
+	}
 	return errors.Join(
 		os.MkdirAll(filepath.Join(dir, "cni"), 0o755),
 		os.WriteFile(filepath.Join(dir, "cni/lab.conflist"), []byte(cni), 0o644),
 		os.WriteFile(filepath.Join(dir, "containerd.toml"), []byte(containerdConfig), 0o644),
-		os.WriteFile(filepath.Join(dir, "kubelet.yaml"), []byte(kubeletConfig), 0o644),
+		os.WriteFile(filepath.Join(dir, "kubelet.yaml"), []byte(kubelet), 0o644),
 		c.creds.writeKubeconfig(filepath.Join(dir, "kubelet.kubeconfig"), nodeUser(n.Name), n.apiServer().apiAddr()),
 		c.creds.writeKubeconfig(filepath.Join(dir, "kube-proxy.kubeconfig"), proxyUser, n.apiServer().apiAddr()),
 	)

@@ -39,19 +39,19 @@ type site struct {
 	cgroup host.Cgroup
 }
 
-func claimSite(ctx context.Context, overrides map[string]string) (*site, error) {
+func claimSite(ctx context.Context) (*site, error) {
 	lock, err := takeLock(ctx)
 	if err != nil {
 		return nil, err
 	}
 	s := &site{lock: lock}
-	if err := s.prepare(ctx, overrides); err != nil {
+	if err := s.prepare(ctx); err != nil {
 		return nil, errors.Join(err, s.release())
 	}
 	return s, nil
 }
 
-func (s *site) prepare(ctx context.Context, overrides map[string]string) (err error) {
+func (s *site) prepare(ctx context.Context) (err error) {
 	if err := sweep(); err != nil {
 		return fmt.Errorf("clear what an earlier lab left: %w", err)
 	}
@@ -74,12 +74,10 @@ func (s *site) prepare(ctx context.Context, overrides map[string]string) (err er
 	g, ctx := errgroup.WithContext(ctx)
 	g.Go(func() error { return s.buildOwnPrograms(ctx) })
 	for _, name := range needed {
-		g.Go(func() (err error) {
-			path, ok := overrides[name]
-			if !ok {
-				if path, err = programs.Path(ctx, name); err != nil {
-					return err
-				}
+		g.Go(func() error {
+			path, err := programs.Path(ctx, name)
+			if err != nil {
+				return err
 			}
 			if path, err = filepath.Abs(path); err != nil {
 				return err
