@@ -65,8 +65,8 @@ const (
 )
 
 // Output is what the caller of [Agent.Step] must do. It hands Guard and
-// OnExpiry to the guard first, and then enforces Order. Only after both may it
-// start the rest, none of which it should wait for.
+// OnExpiry to the guard first. Then it starts on Order and the rest, and waits for
+// none of them: what depends on Order being carried out waits for [Agent.SetProgress].
 type Output struct {
 	Guard Guard
 	// Order is how the pods are to be held now, and OnExpiry how at the deadline.
