@@ -22,6 +22,8 @@ type Pod struct {
 	Pinned bool `json:"pinned,omitempty"`
 	// Owned means that something would recreate the pod if it were deleted.
 	Owned bool `json:"owned,omitempty"`
+	// HasVolume means that it has a volume which another node could mount.
+	HasVolume bool `json:"hasVolume,omitempty"`
 	// Priority orders releases.
 	Priority int32 `json:"priority,omitempty"`
 	// PauseLimit is the longest pause that its liveness probes are sure to

@@ -39,6 +39,15 @@ const (
 	ReasonLeaseBehind     Reason = "LeaseBehind"     // a juror heard a later revision than the API has
 	ReasonFenceIncomplete Reason = "FenceIncomplete" // the node could not verify its fence
 	ReasonLeftovers       Reason = "Leftovers"       // released pods or their mounts are still on the node
+	ReasonSealed          Reason = "Sealed"          // a volume's queued writes are not proven gone
+)
+
+// Why a pod cannot be fenced.
+const (
+	ReasonUnknownTransport Reason = "UnknownTransport" // picket cannot tell how a volume's writes leave the node
+	ReasonNoShutdown       Reason = "NoShutdown"       // a volume can be neither sealed nor shut down
+	ReasonSharedWithHost   Reason = "SharedWithHost"   // the host's own filesystems depend on the same storage
+	ReasonSharedWithPod    Reason = "SharedWithPod"    // a pod that stays would lose its volume too
 )
 
 // Trouble is the set of things that a node finds wrong with itself.

@@ -77,6 +77,13 @@ type Record struct {
 	Jury    Jury     `json:"jury,omitempty"`
 	// Spared lists exempt pods that a fence leaves running (rule 13).
 	Spared []PodUID `json:"spared,omitempty"`
+	// Fenceable lists the pods with volumes whose queued writes the node can keep from
+	// the storage. No other pod with a volume is released once it has started (rule 18).
+	Fenceable []PodUID `json:"fenceable,omitempty"`
+	// Unfenceable names the pods for which it cannot. They are in Spared too.
+	Unfenceable []UnfenceablePod `json:"unfenceable,omitempty"`
+	// Stuck names the volumes that stay sealed, because their queues are not proven empty.
+	Stuck []StuckVolume `json:"stuck,omitempty"`
 
 	// Held means that the node is holding its pods, verified or not.
 	Held bool `json:"held,omitempty"`
@@ -136,6 +143,23 @@ type ReleasedPod struct {
 	Volumes   []VolumeName `json:"volumes,omitempty"`
 	// Deleted is set once the pod is gone from the API.
 	Deleted bool `json:"deleted,omitempty"`
+}
+
+// UnfenceablePod is a pod that a fence leaves running because of one of its volumes.
+type UnfenceablePod struct {
+	UID    PodUID `json:"uid"`
+	Reason Reason `json:"reason"`
+	// Detail names the volume and the cause for people.
+	Detail string `json:"detail,omitempty"`
+}
+
+// StuckVolume is a volume that was given up, and may still have writes queued on the node.
+type StuckVolume struct {
+	// Volume is the name of the PersistentVolume, or of the pod's inline volume.
+	Volume string `json:"volume"`
+	// Cause and Remedy are for people.
+	Cause  string `json:"cause,omitempty"`
+	Remedy string `json:"remedy,omitempty"`
 }
 
 // Lease is a Record as the API holds it.
