@@ -29,6 +29,7 @@ func (p Policy) Classify(pod *corev1.Pod, namespaceLabels map[string]string) (co
 		Mode:       mode,
 		Pinned:     p.own(pod) || static(pod) || daemon(pod),
 		Owned:      owned(pod),
+		HasVolume:  hasVolume(pod),
 		Priority:   priority(pod),
 		PauseLimit: pauseLimit(pod),
 	}, source
