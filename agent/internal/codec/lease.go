@@ -32,6 +32,7 @@ type wireRecord struct {
 // people: now decides nothing.
 func EncodeLease(l core.Lease, now time.Time) *coordinationv1.Lease {
 	l.Detail = clip(l.Detail, maxText)
+	abridgeVolumes(&l.Record)
 	lease := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            string(l.Node),
@@ -73,6 +74,7 @@ func DecodeLease(lease *coordinationv1.Lease) (core.Lease, error) {
 		return l, fmt.Errorf("record of %s: %w", lease.Name, err)
 	}
 	dropUnvouched(text, wire.Released)
+	abridgeVolumes(&wire.Record)
 	l.Record = wire.Record
 	return l, nil
 }
@@ -106,6 +108,7 @@ func checkRecord(r *core.Record, name core.NodeName) error {
 	c.jury(r.Jury, r.Node)
 	c.pods("spared", r.Spared)
 	c.pods("spent", r.Spent)
+	c.volumes(r)
 	c.age("kubeletAge", r.KubeletAge)
 	c.require(r.Fences >= 0, "fences %d is negative", r.Fences)
 

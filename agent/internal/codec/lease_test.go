@@ -47,6 +47,9 @@ func TestDecodeLeaseRefusesWhatWouldMisleadADecision(t *testing.T) {
 		{"not a pod's address", ErrMalformed, func(r *core.Record) { r.Released[0].Addresses[0] = netip.Addr{} }},
 		{"not a pod's address", ErrMalformed, func(r *core.Record) { r.Released[0].Addresses[0] = netip.IPv4Unspecified() }},
 		{"spared is empty", ErrMalformed, func(r *core.Record) { r.Spared[0] = "" }},
+		{"fenceable is empty", ErrMalformed, func(r *core.Record) { r.Fenceable = []core.PodUID{""} }},
+		{"unfenceable pod is empty", ErrMalformed, func(r *core.Record) { r.Unfenceable = []core.UnfenceablePod{{}} }},
+		{"unfenceable pod's reason", ErrMalformed, func(r *core.Record) { r.Unfenceable = []core.UnfenceablePod{{UID: "a", Reason: "a b"}} }},
 		{"spent has length", ErrOversized, func(r *core.Record) { r.Spent = make([]core.PodUID, maxPods+1) }},
 	}
 	for _, tt := range tests {

@@ -151,7 +151,7 @@ func TestSamplesSetEveryField(t *testing.T) {
 			}
 		}
 	}
-	for _, sample := range []any{*sampleHeartbeat().Heartbeat, *sampleReply().Reply, fullLease(), fullState(), sampleContacts()} {
+	for _, sample := range []any{*sampleHeartbeat().Heartbeat, *sampleReply().Reply, volumesLease(), volumesState(), sampleContacts()} {
 		walk(reflect.TypeOf(sample).Name(), reflect.ValueOf(sample))
 	}
 }
