@@ -107,6 +107,13 @@ func (e *env) holds(n *lab.Node) error {
 	if tables, err := n.Run(e.ctx, "nft", "list", "tables"); err != nil || strings.Contains(tables, "picket") {
 		return errors.Join(fmt.Errorf("its tables are %q", tables), err)
 	}
+	if n.Guest {
+		const find = `grep -rlx --include=pids.max 0 /sys/fs/cgroup; grep -rlx --include=cgroup.freeze 1 /sys/fs/cgroup; true`
+		if files, err := n.Run(e.ctx, "sh", "-c", find); err != nil || files != "" {
+			return errors.Join(fmt.Errorf("these hold pods: %s", files), err)
+		}
+		return nil
+	}
 	held := map[string]string{"pids.max": "0", "freezer.state": "FROZEN", "cgroup.freeze": "1"}
 	return filepath.WalkDir(n.Path("/sys/fs/cgroup")+"/", func(path string, entry fs.DirEntry, _ error) error {
 		if value, ok := held[filepath.Base(path)]; ok && entry != nil {

@@ -13,6 +13,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -24,9 +25,10 @@ type step []string
 
 // machine is what the guests of one test share.
 type machine struct {
-	dir    string
-	qemu   string
-	kernel kernel
+	dir     string
+	qemu    []string
+	qemuEnv string
+	kernel  kernel
 	// files maps paths in the guest to their content.
 	files map[string][]byte
 }
@@ -35,7 +37,7 @@ type machine struct {
 func newMachine(ctx context.Context, dir string) (*machine, error) {
 	m := &machine{dir: dir, files: map[string][]byte{}}
 	var err error
-	if m.qemu, err = programs.Path(ctx, "qemu-system-x86_64"); err != nil {
+	if m.qemu, m.qemuEnv, err = programs.QEMU(ctx); err != nil {
 		return nil, err
 	}
 	if m.kernel, err = findKernel(ctx); err != nil {
@@ -90,18 +92,12 @@ func (m *machine) boot(ctx context.Context, steps ...step) (console string, err 
 		return "", err
 	}
 	args := []string{
-		"-accel", "tcg", "-nic", "none", "-no-reboot", "-nodefaults", "-display", "none", "-serial", "stdio",
-		"-m", "768", "-kernel", m.kernel.image, "-initrd", initramfs,
+		"-serial", "stdio", "-m", "768", "-kernel", m.kernel.image, "-initrd", initramfs,
 		// Without no_timer_check, a busy host can make the kernel give up on its timer.
 		"-append", "console=ttyS0 quiet panic=-1 no_timer_check cgroup_no_v1=all cryptomgr.notests mitigations=off picket.guest=1",
 	}
-	// A QEMU unpacked into the cache does not know where its firmware and accelerator are.
-	root := filepath.Join(m.qemu, "../../root")
-	for _, firmware := range []string{"qemu", "seabios"} {
-		args = append(args, "-L", filepath.Join(root, "usr/share", firmware))
-	}
-	cmd := exec.CommandContext(ctx, m.qemu, args...)
-	cmd.Env = append(os.Environ(), "QEMU_MODULE_DIR="+filepath.Join(root, "usr/lib/x86_64-linux-gnu/qemu"))
+	cmd := exec.CommandContext(ctx, m.qemu[0], slices.Concat(m.qemu[1:], args)...)
+	cmd.Env = append(os.Environ(), m.qemuEnv)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	out, err := cmd.CombinedOutput()
 	return strings.ReplaceAll(string(out), "\r", ""), err

@@ -36,6 +36,8 @@ type Config struct {
 	// EagerKubelets renew their Leases every 3 s and not every 10. Readmission
 	// waits for a renewal, so this shortens every heal.
 	EagerKubelets bool
+	// Guest makes the last of the nodes a [NodeSpec.Guest].
+	Guest bool
 }
 
 // Cluster is a running lab.
@@ -66,10 +68,13 @@ type Cluster struct {
 
 // Start waits for any other lab on the machine to end, and brings a cluster up
 // until every node is ready for pods. ctx bounds only the start. It must be
-// called from within picket's source tree, because it builds two programs.
+// called from within picket's source tree, because it builds programs of its own.
 func Start(ctx context.Context, config Config) (*Cluster, error) {
 	if config.Nodes < 1 || config.Servers < 0 || config.Servers > config.Nodes {
 		return nil, fmt.Errorf("a lab needs a node, and no more servers than nodes: got %d nodes and %d servers", config.Nodes, config.Servers)
+	}
+	if config.Guest && config.Servers == config.Nodes {
+		return nil, errors.New("the guest cannot be a server")
 	}
 	if err := programs.NeedRoot(); err != nil {
 		return nil, err
@@ -109,7 +114,7 @@ func (c *Cluster) start(ctx context.Context) (err error) {
 		}
 	}
 	for i := range c.config.Nodes {
-		var spec NodeSpec
+		spec := NodeSpec{Guest: c.config.Guest && i == c.config.Nodes-1}
 		if zones := c.config.Zones; len(zones) > 0 {
 			spec.Zone = zones[i%len(zones)]
 		}

@@ -42,7 +42,7 @@ func (n *Node) Start(component Component) error {
 	if n.daemons[component].Running() {
 		return nil
 	}
-	d, err := h.Spawn(string(component), n.command(component)...)
+	d, err := h.Spawn(string(component), n.inward(n.command(component))...)
 	if err != nil {
 		return err
 	}

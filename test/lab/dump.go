@@ -23,6 +23,9 @@ func (c *Cluster) Dump(label string) (string, error) {
 		copyLogs(diskOf(benchName)+"/var/log", filepath.Join(dir, benchName)),
 	}
 	for _, n := range c.Hosts() {
+		if n.Guest && n.On() {
+			errs = append(errs, n.saveGuestLogs())
+		}
 		errs = append(errs,
 			copyLogs(diskOf(n.Name)+"/var/log", filepath.Join(dir, n.Name)),
 			copyLogs(n.Path("/run/picket"), filepath.Join(dir, n.Name, "run-picket")))

@@ -3,7 +3,6 @@ package lab
 import (
 	"context"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -62,7 +61,7 @@ func (n *Node) importImages(ctx context.Context) error {
 		if err := n.checkRunning(Containerd); err != nil {
 			return err
 		}
-		_, err := os.Stat(n.Path("/run/containerd/containerd.sock"))
+		_, err := n.Run(ctx, "test", "-S", "/run/containerd/containerd.sock")
 		return err
 	}); err != nil {
 		return err

@@ -19,6 +19,7 @@ import (
 	"github.com/picket-dev/picket/test/internal/apiproxy"
 	"github.com/picket-dev/picket/test/internal/host"
 	"github.com/picket-dev/picket/test/internal/network"
+	"github.com/picket-dev/picket/test/internal/remote"
 )
 
 // NodeSpec describes a node.
@@ -29,6 +30,9 @@ type NodeSpec struct {
 	// Systemd makes Debian's systemd PID 1, and the kubelet its unit. The node then
 	// has a /usr and an /etc of its own, into which packages can be installed.
 	Systemd bool
+	// Guest makes it Debian in QEMU, with a kernel of its own, systemd and cgroup v2. Path reaches
+	// only its /var/log. PID, Processes and Signal see QEMU, and stand-ins for what the lab started.
+	Guest bool
 }
 
 // Node is one of the lab's hosts.
@@ -37,7 +41,7 @@ type Node struct {
 	cluster *Cluster
 
 	slot atomic.Int32
-	// net and host are nil while the power is off.
+	// net and host are nil while the power is off. A guest never has a net.
 	net      atomic.Pointer[network.Namespace]
 	host     atomic.Pointer[host.Host]
 	apiReady atomic.Bool
@@ -133,17 +137,13 @@ func (n *Node) boot(ctx context.Context) error {
 	if n.On() {
 		return fmt.Errorf("%s is on already", n.Name)
 	}
-	c := n.cluster
-	ns, err := c.net.Plug(n.Name, n.place())
-	if err != nil {
+	start := n.bootNamespaces
+	if n.Guest {
+		start = n.bootGuest
+	}
+	if err := start(ctx); err != nil {
 		return err
 	}
-	h, err := n.bootHost(ctx, c.site.spec(n.Name, string(uuid.NewUUID()), ns.Path()))
-	if err != nil {
-		return errors.Join(err, c.net.Unplug(n.Name), ns.Close())
-	}
-	n.net.Store(ns)
-	n.host.Store(h)
 	if n.isServer() {
 		if err := errors.Join(n.Start(Etcd), n.Start(APIServer)); err != nil {
 			return err
@@ -161,6 +161,21 @@ func (n *Node) boot(ctx context.Context) error {
 	return n.importImages(ctx)
 }
 
+func (n *Node) bootNamespaces(ctx context.Context) error {
+	c := n.cluster
+	ns, err := c.net.Plug(n.Name, n.place())
+	if err != nil {
+		return err
+	}
+	h, err := n.bootHost(ctx, c.site.spec(n.Name, string(uuid.NewUUID()), ns.Path()))
+	if err != nil {
+		return errors.Join(err, c.net.Unplug(n.Name), ns.Close())
+	}
+	n.net.Store(ns)
+	n.host.Store(h)
+	return nil
+}
+
 func (n *Node) startKubernetes() error { return errors.Join(n.Start(Kubelet), n.Start(KubeProxy)) }
 
 // PowerOff ends a host without a word to anyone. /var/lib and /var/log survive.
@@ -170,7 +185,10 @@ func (n *Node) PowerOff() error {
 		return nil
 	}
 	// The cable goes first, so that no peer hears a connection close.
-	err := errors.Join(n.cluster.net.Unplug(n.Name), h.Kill(), n.net.Swap(nil).Close())
+	err := errors.Join(n.cluster.net.Unplug(n.Name), h.Kill())
+	if ns := n.net.Swap(nil); ns != nil {
+		err = errors.Join(err, ns.Close())
+	}
 	for _, component := range n.components() {
 		n.Stop(component)
 	}
@@ -186,6 +204,10 @@ func (n *Node) IP() netip.Addr { return network.IPv4.Addr(n.place()) }
 // Run runs a program in the host as root, and returns its standard output.
 // ctr, nft, iptables, conntrack and the machine's own programs are on its PATH.
 func (n *Node) Run(ctx context.Context, argv ...string) (string, error) {
+	if n.Guest {
+		out, err := n.ask(ctx, remote.Request{Run: argv})
+		return string(out), err
+	}
 	h, err := n.running()
 	if err != nil {
 		return "", err
@@ -199,7 +221,7 @@ func (n *Node) Spawn(name string, argv ...string) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	d, err := h.Spawn(name, argv...)
+	d, err := h.Spawn(name, n.inward(argv)...)
 	if err != nil {
 		return 0, err
 	}
@@ -213,6 +235,22 @@ func (n *Node) Path(path string) string {
 		return h.Path(path)
 	}
 	return diskOf(n.Name) + path
+}
+
+// ReadFile returns the content of one of the host's files. Unlike Path it reaches into a guest.
+func (n *Node) ReadFile(ctx context.Context, path string) ([]byte, error) {
+	if n.Guest {
+		return n.ask(ctx, remote.Request{Read: path})
+	}
+	return os.ReadFile(n.Path(path))
+}
+
+// ListenUnix serves a Unix socket of the host from this process, beyond every cut.
+func (n *Node) ListenUnix(ctx context.Context, path string) (net.Listener, error) {
+	if n.Guest {
+		return n.listenInGuest(ctx, path)
+	}
+	return net.Listen("unix", n.Path(path))
 }
 
 // Processes lists what runs in the host, pods included.
@@ -244,6 +282,19 @@ func (n *Node) dial(ctx context.Context, network, addr string) (net.Conn, error)
 		return ns.Dial(ctx, network, addr)
 	}
 	return nil, fmt.Errorf("%s is powered off", n.Name)
+}
+
+// probe opens a TCP connection from the host, and closes it.
+func (n *Node) probe(ctx context.Context, addr string) error {
+	if n.Guest {
+		_, err := n.ask(ctx, remote.Request{Probe: addr})
+		return err
+	}
+	conn, err := n.dial(ctx, "tcp", addr)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
 }
 
 func (n *Node) place() network.Slot { return network.Slot(n.slot.Load()) }

@@ -1,8 +1,10 @@
 package lab
 
 import (
+	"context"
 	"net"
 	"slices"
+	"time"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -25,6 +27,12 @@ func (c *Cluster) cutFromAPI() []*Node {
 // back-off would keep them silent for about as long again. This only saves
 // time, so a kernel that cannot reset sockets is no error.
 func (n *Node) reconnect() {
+	if n.Guest {
+		ctx, cancel := context.WithTimeout(context.Background(), 10*time.Second)
+		defer cancel()
+		_, _ = n.Run(ctx, "ss", "--kill", "--tcp", "dst", n.apiServer().apiAddr())
+		return
+	}
 	ns := n.net.Load()
 	if ns == nil {
 		return

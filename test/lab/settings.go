@@ -91,14 +91,17 @@ func (n *Node) writeConfig() error {
 	cni := fmt.Sprintf(cniConfig,
 		c.perFamily(func(f network.Family) string { return fmt.Sprintf(`[{"subnet": %q}]`, f.PodRange(n.place())) }),
 		c.perFamily(func(f network.Family) string { return fmt.Sprintf(`{"dst": %q}`, f.Everything) }))
-	kubelet := kubeletConfig
+	containerd, kubelet := containerdConfig, kubeletConfig+"cgroupDriver: cgroupfs\n"
+	if n.Guest {
+		containerd, kubelet = guestContainerdConfig, kubeletConfig+guestKubeletConfig
+	}
 	if c.config.EagerKubelets {
 		kubelet += "nodeLeaseDurationSeconds: 12\n"
 	}
 	return errors.Join(
 		os.MkdirAll(filepath.Join(dir, "cni"), 0o755),
 		os.WriteFile(filepath.Join(dir, "cni/lab.conflist"), []byte(cni), 0o644),
-		os.WriteFile(filepath.Join(dir, "containerd.toml"), []byte(containerdConfig), 0o644),
+		os.WriteFile(filepath.Join(dir, "containerd.toml"), []byte(containerd), 0o644),
 		os.WriteFile(filepath.Join(dir, "kubelet.yaml"), []byte(kubelet), 0o644),
 		c.creds.writeKubeconfig(filepath.Join(dir, "kubelet.kubeconfig"), nodeUser(n.Name), n.apiServer().apiAddr()),
 		c.creds.writeKubeconfig(filepath.Join(dir, "kube-proxy.kubeconfig"), proxyUser, n.apiServer().apiAddr()),
@@ -123,10 +126,23 @@ const containerdConfig = `version = 2
   conf_dir = "` + configDir + `/cni"
 `
 
+const guestContainerdConfig = `version = 2
+disabled_plugins = ["io.containerd.snapshotter.v1.aufs", "io.containerd.snapshotter.v1.btrfs", "io.containerd.snapshotter.v1.zfs"]
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "` + sandboxImage + `"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+  options = {SystemdCgroup = true}
+[plugins."io.containerd.grpc.v1.cri".cni]
+  bin_dir = "/usr/lib/cni"
+  conf_dir = "` + configDir + `/cni"
+`
+
+const guestKubeletConfig = "cgroupDriver: systemd\n"
+
 const kubeletConfig = `apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 containerRuntimeEndpoint: unix:///run/containerd/containerd.sock
-cgroupDriver: cgroupfs
 failSwapOn: false
 oomScoreAdj: 0
 maxOpenFiles: 10000

@@ -96,12 +96,17 @@ func (s *site) buildOwnPrograms(ctx context.Context) error {
 	}
 	// Building into the cache saves linking them again for every cluster.
 	dir := filepath.Join(cache, "lab")
-	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags=-s", "-o", dir+"/", prefix+"nodeinit", prefix+"workload")
+	cmd := exec.CommandContext(ctx, "go", "build", "-buildvcs=false", "-ldflags=-s", "-o", dir+"/", prefix+"nodeinit", prefix+"workload", prefix+"guestlink")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("build the lab's programs (this needs go on PATH, and picket's source): %w\n%s", err, out)
 	}
-	return errors.Join(os.Symlink(dir+"/nodeinit", s.program("nodeinit")), os.Symlink(dir+"/workload", s.program("workload")))
+	for _, name := range []string{"nodeinit", "workload", "guestlink"} {
+		if err := os.Symlink(filepath.Join(dir, name), s.program(name)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (s *site) program(name string) string { return filepath.Join(binDir, name) }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -102,7 +101,7 @@ func (n *Node) WaitReady(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		bootID, err := os.ReadFile(n.Path("/proc/sys/kernel/random/boot_id"))
+		bootID, err := n.ReadFile(ctx, "/proc/sys/kernel/random/boot_id")
 		if err != nil {
 			return err
 		}
@@ -121,11 +120,7 @@ func (n *Node) WaitReady(ctx context.Context) error {
 		}
 		ctx, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
-		conn, err := n.dial(ctx, "tcp", apiServiceIP+":443")
-		if err != nil {
-			return err
-		}
-		return conn.Close()
+		return n.probe(ctx, apiServiceIP+":443")
 	})
 }
 

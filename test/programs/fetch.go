@@ -16,9 +16,25 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// fetch returns the bundle's cache folder. Packages record their own absolute
-// path, so the folder is filled in place and counts only once its marker exists.
+// fetch returns the bundle's cache folder.
 func (b bundle) fetch(ctx context.Context) (string, error) {
+	return fill(ctx, b.name, fmt.Sprint(b.debian, b.depends, b.conda, b.programs), func(cache, dir string) (err error) {
+		if len(b.conda) > 0 {
+			err = b.fetchConda(ctx, dir)
+		} else {
+			err = b.fetchDebian(ctx, cache, dir)
+		}
+		if err != nil {
+			return err
+		}
+		return b.link(dir)
+	})
+}
+
+// fill returns the cache folder for a name and a key, and has produce fill it the first time.
+// Packages record their own absolute path, so the folder is filled in place and counts only
+// once its marker exists.
+func fill(ctx context.Context, name, key string, produce func(cache, dir string) error) (string, error) {
 	if runtime.GOOS != "linux" {
 		return "", fmt.Errorf("it runs only on Linux, and this is %s", runtime.GOOS)
 	}
@@ -26,8 +42,8 @@ func (b bundle) fetch(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	sum := sha256.Sum256(fmt.Append(nil, b.debian, b.depends, b.conda, b.programs))
-	dir := filepath.Join(cache, fmt.Sprintf("%s-%x", b.name, sum[:4]))
+	sum := sha256.Sum256([]byte(key))
+	dir := filepath.Join(cache, fmt.Sprintf("%s-%x", name, sum[:4]))
 	marker := filepath.Join(dir, "complete")
 	if exists(marker) {
 		return dir, nil
@@ -40,19 +56,11 @@ func (b bundle) fetch(ctx context.Context) (string, error) {
 	if exists(marker) {
 		return dir, nil
 	}
-	fmt.Fprintf(os.Stderr, "fetching %s into %s\n", b.name, cache)
+	fmt.Fprintf(os.Stderr, "fetching %s into %s\n", name, cache)
 	if err := errors.Join(os.RemoveAll(dir), os.MkdirAll(dir, 0o755)); err != nil {
 		return "", err
 	}
-	if len(b.conda) > 0 {
-		err = b.fetchConda(ctx, dir)
-	} else {
-		err = b.fetchDebian(ctx, cache, dir)
-	}
-	if err == nil {
-		err = b.link(dir)
-	}
-	if err != nil {
+	if err := produce(cache, dir); err != nil {
 		return "", errors.Join(err, os.RemoveAll(dir))
 	}
 	return dir, os.WriteFile(marker, nil, 0o644)

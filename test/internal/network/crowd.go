@@ -16,7 +16,7 @@ func (ns *Namespace) KnowNeighbours() error {
 		link, err := netlink.LinkByName("eth0")
 		for slot := FirstSlot; slot <= LastSlot && err == nil; slot++ {
 			err = netlink.NeighSet(&netlink.Neigh{
-				LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: IPv4.Addr(slot).AsSlice(), HardwareAddr: hardwareAddr(slot),
+				LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: IPv4.Addr(slot).AsSlice(), HardwareAddr: HardwareAddr(slot),
 			})
 		}
 		return err

@@ -65,7 +65,7 @@ func NewSwitch(nft string, families []Family) (*Switch, error) {
 		if err := netlink.LinkAdd(bridge); err != nil {
 			return fmt.Errorf("add a bridge: %w", err)
 		}
-		return s.configure(bridgeName, switchSlot)
+		return Configure(bridgeName, switchSlot, families)
 	})
 	if err != nil {
 		return nil, errors.Join(err, ns.Close())
@@ -91,13 +91,33 @@ func (s *Switch) Plug(name string, slot Slot) (*Namespace, error) {
 		return netlink.LinkAdd(cable)
 	})
 	if err == nil {
-		err = ns.Do(func() error { return s.configure("eth0", slot) })
+		err = ns.Do(func() error { return Configure("eth0", slot, s.families) })
 	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("plug in %s: %w", name, err), ns.Close())
 	}
 	return ns, nil
 }
+
+// PlugTap adds a port called name, to which an emulator in the switch's namespace can attach.
+func (s *Switch) PlugTap(name string) error {
+	return s.Do(func() error {
+		bridge, err := netlink.LinkByName(bridgeName)
+		if err != nil {
+			return err
+		}
+		attrs := netlink.NewLinkAttrs()
+		attrs.Name, attrs.MasterIndex = name, bridge.Attrs().Index
+		tap := &netlink.Tuntap{LinkAttrs: attrs, Mode: netlink.TUNTAP_MODE_TAP}
+		if err := netlink.LinkAdd(tap); err != nil {
+			return fmt.Errorf("plug in %s: %w", name, err)
+		}
+		return netlink.LinkSetUp(tap)
+	})
+}
+
+// Addr returns the switch's own IPv4 address.
+func (s *Switch) Addr() netip.Addr { return IPv4.Addr(switchSlot) }
 
 // Unplug removes a host's cable.
 func (s *Switch) Unplug(name string) error {
@@ -110,10 +130,11 @@ func (s *Switch) Unplug(name string) error {
 	})
 }
 
-// configure routes to every slot's pods, taken or not, so a new host changes nothing on the others.
-func (s *Switch) configure(device string, slot Slot) error {
+// Configure gives a device of the current namespace the addresses of a slot. It routes to every
+// slot's pods, taken or not, so a new host changes nothing on the others.
+func Configure(device string, slot Slot, families []Family) error {
 	sysctls := map[string]string{"ipv4/ip_forward": "1"}
-	if len(s.families) > 1 {
+	if len(families) > 1 {
 		sysctls["ipv6/conf/all/forwarding"] = "1"
 		sysctls["ipv6/conf/default/accept_dad"] = "0"
 		sysctls["ipv6/conf/"+device+"/accept_dad"] = "0"
@@ -128,10 +149,10 @@ func (s *Switch) configure(device string, slot Slot) error {
 		return err
 	}
 	// A host keeps its hardware address across boots, so its neighbours' caches stay right.
-	if err := errors.Join(netlink.LinkSetHardwareAddr(link, hardwareAddr(slot)), netlink.LinkSetUp(link)); err != nil {
+	if err := errors.Join(netlink.LinkSetHardwareAddr(link, HardwareAddr(slot)), netlink.LinkSetUp(link)); err != nil {
 		return err
 	}
-	for _, f := range s.families {
+	for _, f := range families {
 		if err := netlink.AddrAdd(link, &netlink.Addr{IPNet: ipNet(netip.PrefixFrom(f.Addr(slot), f.bits))}); err != nil {
 			return fmt.Errorf("add address %s: %w", f.Addr(slot), err)
 		}
@@ -151,7 +172,8 @@ func (s *Switch) configure(device string, slot Slot) error {
 	return nil
 }
 
-func hardwareAddr(slot Slot) net.HardwareAddr { return net.HardwareAddr{2, 0, 0, 0, 0, byte(slot)} }
+// HardwareAddr returns the hardware address of the host in a slot.
+func HardwareAddr(slot Slot) net.HardwareAddr { return net.HardwareAddr{2, 0, 0, 0, 0, byte(slot)} }
 
 func ipNet(p netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
