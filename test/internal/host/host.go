@@ -92,6 +92,11 @@ func Boot(spec Spec) (_ *Host, err error) {
 
 // Kill ends every process at once, as a power cut does.
 func (h *Host) Kill() error {
+	// The last process to leave a mount namespace unmounts it. If that one served a FUSE
+	// filesystem under another mount, it would wait for itself and could never be killed.
+	if mounts, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", h.init.Process.Pid)); err == nil {
+		defer func() { _ = mounts.Close() }()
+	}
 	_ = h.init.Process.Kill()
 	if err := h.spec.Cgroup.Destroy(); err != nil {
 		return errors.Join(err, h.lifeline.Close())

@@ -16,6 +16,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -86,6 +87,10 @@ func boot(encoded string) error {
 	_, _ = io.Copy(io.Discard, os.Stdin)
 	_ = unix.Kill(-1, unix.SIGKILL)
 	own.Thaw()
+	// This process leaves the mount namespace last, for the reason given in Host.Kill.
+	for deadline := time.Now().Add(2 * time.Second); unix.Kill(-1, unix.SIGKILL) == nil && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
 	return nil
 }
 
