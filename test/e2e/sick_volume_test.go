@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -13,7 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/picket-dev/picket/test/internal/loopcsi"
+	"github.com/picket-dev/picket/test/internal/labcsi"
 	"github.com/picket-dev/picket/test/internal/product"
 	"github.com/picket-dev/picket/test/lab"
 	"github.com/picket-dev/picket/test/lab/witness"
@@ -22,8 +21,8 @@ import (
 // A pod's volume becomes ready only once its node has been fenced.
 func lateStarter(e *env) {
 	victim := e.node(4)
-	mount := e.storage().Stall(victim, loopcsi.Publish)
-	writer, err := e.ns.CreateWriter(e.ctx, lab.Writer{Name: "writer", On: victim, Mutate: withVolume(corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: loopcsi.Name}})})
+	mount := e.storage().Stall(victim, labcsi.Publish)
+	writer, err := e.ns.CreateWriter(e.ctx, lab.Writer{Name: "writer", On: victim, Mutate: withVolume(corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: labcsi.Name, ReadOnly: new(true)}})})
 	e.ok(err)
 	e.ok(mount.Await(e.ctx))
 	pods, err := e.Client.CoreV1().Pods(e.ns.Name).List(e.ctx, metav1.ListOptions{})
@@ -50,9 +49,9 @@ func lateStarter(e *env) {
 func dirtyVolume(e *env) {
 	victim, storage := e.node(1), e.storage()
 	const own, shared, hostDisk = "own", "shared", "/run/host-disk"
-	e.ok(storage.Provision(e.ctx, e.ns.Name, own))
-	e.ok(storage.Provision(e.ctx, e.ns.Name, shared))
-	e.ok(storage.MountOnHost(e.ctx, victim, "host", hostDisk))
+	e.ok(storage.Provision(e.ctx, e.ns.Name, labcsi.Volume{Name: own}))
+	e.ok(storage.Provision(e.ctx, e.ns.Name, labcsi.Volume{Name: shared}))
+	e.ok(storage.MountOnHost(e.ctx, victim, labcsi.Volume{Name: "host"}, hostDisk))
 	w := e.writers(
 		lab.Writer{Name: "database", On: victim, Kind: lab.StatefulSet, Mutate: withVolume(claimed(own), "-data=/data")},
 		lab.Writer{Name: "exempt", On: victim, Labels: mode("exempt"), Mutate: withVolume(claimed(shared), "-data=/data")},
@@ -62,7 +61,7 @@ func dirtyVolume(e *env) {
 	database, exempt, sharer, hostPath := w[0], w[1], w[2], w[3]
 	// A writer ends when its volume fails a write.
 	e.untouched(exempt)
-	unmount := storage.Stall(victim, loopcsi.Unstage)
+	unmount := storage.Stall(victim, labcsi.Unstage)
 	image := func() []byte {
 		content, err := os.ReadFile(storage.Image(own))
 		e.ok(err)
@@ -130,29 +129,6 @@ func dirtyVolume(e *env) {
 		}
 		e.ok(storage.Check(e.ctx, own))
 	})
-}
-
-// storage starts the CSI driver, for the rest of the scenario.
-func (e *env) storage() *loopcsi.Driver {
-	e.Helper()
-	driver, err := loopcsi.Start(e.ctx, e.Cluster, e.TempDir())
-	e.ok(err)
-	e.Cleanup(func() { e.ok(driver.Close()) })
-	return driver
-}
-
-func (e *env) awaitUnstaged(storage *loopcsi.Driver, disk string, n *lab.Node) {
-	e.Helper()
-	e.until(n.Name+" to unmount "+disk, func() error {
-		if storage.Staged(disk, n) {
-			return errors.New("it is staged")
-		}
-		return nil
-	})
-}
-
-func claimed(name string) corev1.VolumeSource {
-	return corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}
 }
 
 // lastLine returns the highest number among a writer's lines on a raw disk.

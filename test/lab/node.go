@@ -298,5 +298,5 @@ func (n *Node) probe(ctx context.Context, addr string) error {
 }
 
 func (n *Node) place() network.Slot { return network.Slot(n.slot.Load()) }
-func (n *Node) hasKubelet() bool    { return n.Name != ControlPlane }
+func (n *Node) hasKubelet() bool    { return n.Name != ControlPlane && n.Name != StorageHost }
 func (n *Node) isServer() bool      { return slices.Contains(n.cluster.servers, n) }

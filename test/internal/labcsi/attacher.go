@@ -1,4 +1,4 @@
-package loopcsi
+package labcsi
 
 import (
 	"context"
@@ -9,12 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-const (
-	finalizer = Name + "/attached"
-	deviceKey = "device"
-)
+const finalizer = Name + "/attached"
 
-// attachForever carries out the VolumeAttachments that Kubernetes makes and deletes.
+// attachForever carries out the VolumeAttachments that Kubernetes makes and deletes. The
+// storage admits every node, so there is nothing to do but to agree.
 func (d *Driver) attachForever(ctx context.Context) {
 	for tick := time.Tick(200 * time.Millisecond); ctx.Err() == nil; <-tick {
 		list, err := d.cluster.Client.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
@@ -23,26 +21,18 @@ func (d *Driver) attachForever(ctx context.Context) {
 		}
 		for _, va := range list.Items {
 			if err := d.reconcile(ctx, &va); err != nil && ctx.Err() == nil {
-				log.Printf("loopcsi: will try again: %v", err)
+				log.Printf("labcsi: will try again: %v", err)
 			}
 		}
 	}
 }
 
-func (d *Driver) reconcile(ctx context.Context, va *storagev1.VolumeAttachment) error {
-	if va.Spec.Attacher != Name || va.Status.Attached && va.DeletionTimestamp == nil {
+func (d *Driver) reconcile(ctx context.Context, va *storagev1.VolumeAttachment) (err error) {
+	if va.Status.Attached && va.DeletionTimestamp == nil {
 		return nil
 	}
-	volume, err := d.cluster.Client.CoreV1().PersistentVolumes().Get(ctx, *va.Spec.Source.PersistentVolumeName, metav1.GetOptions{})
-	if err != nil {
-		return err
-	}
-	a := attachment{volume.Spec.CSI.VolumeHandle, va.Spec.NodeName}
 	api := d.cluster.Client.StorageV1().VolumeAttachments()
 	if va.DeletionTimestamp != nil {
-		if err := d.detach(a); err != nil {
-			return err
-		}
 		va.Finalizers = nil
 		_, err := api.Update(ctx, va, metav1.UpdateOptions{})
 		return err
@@ -51,11 +41,7 @@ func (d *Driver) reconcile(ctx context.Context, va *storagev1.VolumeAttachment) 
 	if va, err = api.Update(ctx, va, metav1.UpdateOptions{}); err != nil {
 		return err
 	}
-	device, err := d.attach(a)
-	if err != nil {
-		return err
-	}
-	va.Status = storagev1.VolumeAttachmentStatus{Attached: true, AttachmentMetadata: map[string]string{deviceKey: device}}
+	va.Status = storagev1.VolumeAttachmentStatus{Attached: true}
 	_, err = api.UpdateStatus(ctx, va, metav1.UpdateOptions{})
 	return err
 }

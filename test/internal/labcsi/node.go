@@ -1,12 +1,8 @@
-package loopcsi
+package labcsi
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"net"
-	"os"
-	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
@@ -15,30 +11,34 @@ import (
 	"github.com/picket-dev/picket/test/lab"
 )
 
+// pluginDir is the driver's own folder on a node.
+const pluginDir = "/var/lib/kubelet/plugins/" + Name
+
 // plugin is what one kubelet talks to. An inline volume is an empty tmpfs.
 type plugin struct {
 	csi.UnimplementedNodeServer
 	registration.UnimplementedRegistrationServer
 	driver *Driver
 	node   *lab.Node
+	name   string
 }
 
-func (d *Driver) serve(n *lab.Node) error {
-	listener, err := net.Listen("unix", n.Path("/var/lib/kubelet/plugins_registry/loop.sock"))
+func (d *Driver) serve(n *lab.Node, name string) error {
+	listener, err := net.Listen("unix", n.Path("/var/lib/kubelet/plugins_registry/"+name+".sock"))
 	if err != nil {
 		return err
 	}
-	p, server := &plugin{driver: d, node: n}, grpc.NewServer()
+	p, server := &plugin{driver: d, node: n, name: name}, grpc.NewServer()
 	csi.RegisterNodeServer(server, p)
 	registration.RegisterRegistrationServer(server, p)
-	d.servers = append(d.servers, server)
+	d.servers[name] = append(d.servers[name], server)
 	// A failure shows as a kubelet that cannot mount.
 	d.running.Go(func() { _ = server.Serve(listener) })
 	return nil
 }
 
-func (*plugin) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
-	return &registration.PluginInfo{Type: registration.CSIPlugin, Name: Name, SupportedVersions: []string{"1.0.0"}}, nil
+func (p *plugin) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
+	return &registration.PluginInfo{Type: registration.CSIPlugin, Name: p.name, SupportedVersions: []string{"1.0.0"}}, nil
 }
 
 func (*plugin) NotifyRegistrationStatus(context.Context, *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
@@ -55,10 +55,20 @@ func (*plugin) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequ
 }
 
 func (p *plugin) NodeStageVolume(ctx context.Context, r *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
-	if err := p.mount(ctx, r.StagingTargetPath, "-t", "ext4", r.PublishContext[deviceKey]); err != nil {
+	disk, err := p.driver.disk(r.VolumeId)
+	if err != nil {
 		return nil, err
 	}
-	p.setStaged(r.VolumeId, true)
+	connection, err := p.driver.connect(ctx, p.node, disk)
+	if err != nil {
+		return nil, err
+	}
+	if disk.Format != Raw {
+		if err := mount(ctx, p.node, disk.stagingPath(r.StagingTargetPath), disk.mountArgs(connection.Source())...); err != nil {
+			return nil, err
+		}
+	}
+	p.setStaged(disk.Name, true)
 	return &csi.NodeStageVolumeResponse{}, nil
 }
 
@@ -66,10 +76,17 @@ func (p *plugin) NodeUnstageVolume(ctx context.Context, r *csi.NodeUnstageVolume
 	if err := p.driver.pass(ctx, call{p.node.Name, Unstage}); err != nil {
 		return nil, err
 	}
-	if err := p.unmount(ctx, r.StagingTargetPath); err != nil {
+	disk, err := p.driver.disk(r.VolumeId)
+	if err != nil {
 		return nil, err
 	}
-	p.setStaged(r.VolumeId, false)
+	if err := unmount(ctx, p.node, disk.stagingPath(r.StagingTargetPath)); err != nil {
+		return nil, err
+	}
+	if err := p.driver.disconnect(ctx, attachment{disk.Name, p.node.Name}); err != nil {
+		return nil, err
+	}
+	p.setStaged(disk.Name, false)
 	return &csi.NodeUnstageVolumeResponse{}, nil
 }
 
@@ -77,21 +94,36 @@ func (p *plugin) NodePublishVolume(ctx context.Context, r *csi.NodePublishVolume
 	if err := p.driver.pass(ctx, call{p.node.Name, Publish}); err != nil {
 		return nil, err
 	}
-	source := []string{"--bind", r.StagingTargetPath}
+	return &csi.NodePublishVolumeResponse{}, p.publish(ctx, r)
+}
+
+func (p *plugin) publish(ctx context.Context, r *csi.NodePublishVolumeRequest) error {
 	if r.StagingTargetPath == "" {
-		source = []string{"-t", "tmpfs", "tmpfs"}
+		return mount(ctx, p.node, r.TargetPath, "-t", "tmpfs", "tmpfs")
 	}
-	return &csi.NodePublishVolumeResponse{}, p.mount(ctx, r.TargetPath, source...)
+	disk, err := p.driver.disk(r.VolumeId)
+	if err != nil {
+		return err
+	}
+	if disk.Format != Raw {
+		return mount(ctx, p.node, r.TargetPath, "--bind", disk.stagingPath(r.StagingTargetPath))
+	}
+	connection, err := p.driver.connect(ctx, p.node, disk)
+	if err != nil {
+		return err
+	}
+	if _, err := p.node.Run(ctx, "touch", r.TargetPath); err != nil {
+		return err
+	}
+	return mount(ctx, p.node, r.TargetPath, "--bind", connection.Source())
 }
 
 func (p *plugin) NodeUnpublishVolume(ctx context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
-	if err := p.unmount(ctx, r.TargetPath); err != nil {
+	if err := unmount(ctx, p.node, r.TargetPath); err != nil {
 		return nil, err
 	}
-	if err := os.Remove(p.node.Path(r.TargetPath)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	return &csi.NodeUnpublishVolumeResponse{}, nil
+	_, err := p.node.Run(ctx, "rm", "--force", "--dir", r.TargetPath)
+	return &csi.NodeUnpublishVolumeResponse{}, err
 }
 
 func (p *plugin) setStaged(disk string, staged bool) {
@@ -100,24 +132,10 @@ func (p *plugin) setStaged(disk string, staged bool) {
 	p.driver.staged[attachment{disk, p.node.Name}] = staged
 }
 
-// mounted asks the mount table, since a filesystem that was shut down may fail a stat.
-func (p *plugin) mounted(dir string) (bool, error) {
-	table, err := os.ReadFile(p.node.Path("/proc/1/mountinfo"))
-	return strings.Contains(string(table), " "+dir+" "), err
-}
-
-func (p *plugin) mount(ctx context.Context, dir string, source ...string) error {
-	if mounted, err := p.mounted(dir); mounted || err != nil {
-		return err
+// stagingPath returns where a node mounts the disk, given where its kubelet asks for it.
+func (disk *Disk) stagingPath(asked string) string {
+	if disk.PrivateStaging {
+		return pluginDir + "/mounts/" + disk.Name
 	}
-	_, err := p.node.Run(ctx, append(append([]string{"mount", "-o", "X-mount.mkdir"}, source...), dir)...)
-	return err
-}
-
-func (p *plugin) unmount(ctx context.Context, dir string) error {
-	if mounted, err := p.mounted(dir); !mounted {
-		return err
-	}
-	_, err := p.node.Run(ctx, "umount", "--no-canonicalize", dir)
-	return err
+	return asked
 }

@@ -1,4 +1,4 @@
-package loopcsi
+package labcsi
 
 import (
 	"context"

@@ -37,6 +37,8 @@ func run(mode string, args []string) error {
 	ignoreTerm := flags.Bool("ignore-term", false, "carry on after SIGTERM")
 	listen := flags.String("listen", "", "write: answer TCP and UDP on this address")
 	data := flags.String("data", "", "write: also leave unflushed pages in this folder")
+	files := flags.String("files", "", "write: first store 40 files in this folder, and flush each")
+	busy := flags.String("busy", "", "write: also keep writing to this folder or block device")
 	stat := flags.String("stat", "", "write: have another thread look this file up")
 	target := flags.String("target", "", "client: the server's address")
 	udpPort := flags.Int("udp-from", 0, "client: use UDP, from this port")
@@ -88,6 +90,16 @@ func run(mode string, args []string) error {
 	}
 	if *stat != "" {
 		go func() { _, _ = os.Stat(*stat) }()
+	}
+	if *files != "" {
+		if err := p.storeFiles(*files); err != nil {
+			return err
+		}
+	}
+	if *busy != "" {
+		if err := p.keepBusy(*busy); err != nil {
+			return err
+		}
 	}
 	dirty, err := p.dirtier(*data)
 	if err != nil {
