@@ -227,6 +227,9 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers]
+    verbs: [get]
 ---
 # Source: picket/templates/requests-rbac.yaml
 # A request in another namespace is read only to be told that it is in the wrong one.

@@ -73,7 +73,7 @@ func (r *replica) revoke(ctx context.Context, d *dossier, lease core.Lease) erro
 }
 
 // release deletes the plan's pods in its order, and takes the stopped ones that
-// nothing would recreate out of their Services.
+// will not be replaced out of their Services.
 func (r *replica) release(ctx context.Context, d *dossier, plan core.Plan) error {
 	var group errgroup.Group
 	group.SetLimit(maxRequests)

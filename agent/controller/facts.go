@@ -14,6 +14,10 @@ import (
 	"github.com/picket-dev/picket/agent/internal/pods"
 )
 
+// controllerAttaches is the annotation by which a kubelet says that it leaves attaching
+// to the control plane. Only then does it report a volume as in use before it mounts it.
+const controllerAttaches = "volumes.kubernetes.io/controller-managed-attach-detach"
+
 var errNoNode = errors.New("the Node is gone")
 
 // dossier is the facts on one node, with the objects that they were read from.
@@ -38,6 +42,10 @@ func (r *replica) gather(ctx context.Context, k core.Case) (*dossier, error) {
 	for _, volume := range node.Status.VolumesAttached {
 		d.Node.Attached = append(d.Node.Attached, core.VolumeName(volume.Name))
 	}
+	for _, volume := range node.Status.VolumesInUse {
+		d.Node.InUse = append(d.Node.InUse, core.VolumeName(volume))
+	}
+	d.Node.ReportsFirst = node.Annotations[controllerAttaches] == "true"
 
 	if err := r.gatherPods(ctx, name, d); err != nil {
 		return nil, err
@@ -53,7 +61,7 @@ func (r *replica) gather(ctx context.Context, k core.Case) (*dossier, error) {
 	default:
 		return nil, fmt.Errorf("reading the Lease: %w", err)
 	}
-	if d.Lease != nil && len(d.Node.Attached) > 0 && k.MayRelease(d.Lease) {
+	if d.Lease != nil && k.MayRelease(d.Lease) && d.needsVolumes() {
 		r.gatherVolumes(ctx, d)
 	}
 	return d, nil
@@ -79,6 +87,7 @@ func (r *replica) gatherPods(ctx context.Context, name core.NodeName, d *dossier
 		pod := core.BoundPod{
 			Addresses:   pods.Addresses(object),
 			Ready:       pods.Ready(object),
+			Pending:     pods.Pending(object),
 			Finished:    object.Status.Phase == corev1.PodSucceeded || object.Status.Phase == corev1.PodFailed,
 			Terminating: object.DeletionTimestamp != nil,
 			Deleted:     object.DeletionTimestamp != nil && grace != nil && *grace == 0,

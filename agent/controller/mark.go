@@ -1,10 +1,12 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/marks"
+	"github.com/picket-dev/picket/agent/internal/table"
 )
 
 // nodePatch is conditional on the Node's resourceVersion, so a replica that
@@ -45,6 +48,10 @@ func (r *replica) mark(ctx context.Context, d *dossier, plan core.Plan) error {
 		case want.OutOfService:
 			r.announce(d, slog.LevelInfo, "DetachingVolumes", "Marked the node out of service until its released pods' volumes are detached")
 		}
+		if want.Blocklisted && !was.Blocklisted {
+			r.announce(d, slog.LevelWarn, "Blocklisted",
+				"Ceph CSI may now blocklist the node. It is not readmitted until an operator removes the taint "+marks.BlocklistedTaint)
+		}
 	}
 
 	old := marks.Condition(d.node, marks.Partitioned)
@@ -57,6 +64,8 @@ func (r *replica) mark(ctx context.Context, d *dossier, plan core.Plan) error {
 	}
 	if plan.Blocked != "" {
 		r.announce(d, slog.LevelWarn, "ReleaseBlocked", "Releasing nothing: "+marks.Explain(plan.Blocked))
+	} else if len(plan.Kept) > 0 {
+		r.announce(d, slog.LevelWarn, "PodsKept", "Not releasing "+d.describeKept(plan.Kept))
 	}
 	return nil
 }
@@ -76,6 +85,8 @@ func nextCondition(old corev1.NodeCondition, d *dossier, plan core.Plan) (next c
 		switch cause := marks.Explain(reason); {
 		case plan.Blocked != "":
 			next.Message = fmt.Sprintf("%s; nothing is released (%s): %s", cause, plan.Blocked, marks.Explain(plan.Blocked))
+		case len(plan.Kept) > 0:
+			next.Message = cause + "; its pods are released, except " + d.describeKept(plan.Kept)
 		case d.Lease != nil && d.Lease.State == core.Revoked:
 			next.Message = cause + "; its pods are released"
 		case next.Status != old.Status || next.Reason != old.Reason:
@@ -90,6 +101,19 @@ func nextCondition(old corev1.NodeCondition, d *dossier, plan core.Plan) (next c
 		next.LastTransitionTime = next.LastHeartbeatTime
 	}
 	return next, true
+}
+
+// describeKept names the first few pods, each with its reason, in the same order at every replica.
+func (d *dossier) describeKept(kept []core.KeptPod) string {
+	const named = 5
+	var all []string
+	for _, pod := range kept {
+		object := d.pods[pod.UID]
+		why := cmp.Or(pod.Detail, marks.Explain(pod.Reason))
+		all = append(all, fmt.Sprintf("%s/%s (%s: %.200s)", object.Namespace, object.Name, pod.Reason, why))
+	}
+	slices.Sort(all)
+	return table.List(all, named)
 }
 
 func (r *replica) patchNode(ctx context.Context, d *dossier, patch nodePatch, subresource ...string) error {

@@ -45,6 +45,8 @@ type Marks struct {
 	Partitioned Reason
 	// OutOfService stands for picket's node.kubernetes.io/out-of-service taint.
 	OutOfService bool
+	// Blocklisted stands for the taint picket.dev/blocklisted. Only an operator removes it.
+	Blocklisted bool
 }
 
 // NewController returns a replica that has seen nothing yet. For all it knows an
@@ -121,7 +123,7 @@ func (c *Controller) Cases(now Instant) []Case {
 		}
 		tally := c.poll(now, &s.lease)
 		k := c.open(now, s, tally)
-		if k.Accused != "" || k.ripe || s.lease.State.stopped() || s.lease.Held || len(s.lease.Spent) > 0 || c.marks[node] != (Marks{}) {
+		if k.lost(&s.lease) || len(s.lease.Spent) > 0 || c.marks[node] != (Marks{}) {
 			cases = append(cases, k)
 		} else if tally.accusers == 0 {
 			delete(c.watched, node)
@@ -134,6 +136,11 @@ func (c *Controller) Cases(now Instant) []Case {
 	}
 	slices.SortFunc(cases, func(a, b Case) int { return cmp.Compare(a.Node, b.Node) })
 	return cases
+}
+
+// lost reports whether the node must be tainted, going by the Lease that the Case was made from.
+func (k Case) lost(lease *Lease) bool {
+	return k.Accused != "" || k.ripe || lease.Held || lease.State.stopped() || len(lease.Stuck) > 0
 }
 
 func (c *Controller) open(now Instant, s *sighting, tally tally) Case {
@@ -205,7 +212,7 @@ func (c *Controller) poll(now Instant, lease *Lease) (t tally) {
 func reportLife(t Timing) time.Duration { return 2*t.Renewal + t.Term }
 
 // fit reports whether the record gives no cause to keep the node tainted.
-func (r *Record) fit() bool { return r.well() && r.Settling == "" }
+func (r *Record) fit() bool { return r.well() && r.Settling == "" && len(r.Stuck) == 0 }
 
 // well is fit, but for the clearing up that the hold-down need not wait for.
 func (r *Record) well() bool {

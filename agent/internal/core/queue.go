@@ -62,6 +62,7 @@ type entry struct {
 	left    int32
 	lowered bool
 	blocked Reason
+	kept    []KeptPod
 	pass    uint64
 }
 
@@ -161,8 +162,8 @@ func (q *Queue) rank(k *Case, e *entry) waiter {
 	if *k == e.last && e.again != toRelease {
 		return w
 	}
-	switch lost := k.Accused != "" || k.ripe || lease.Held || lease.State.stopped(); {
-	case lost && !k.marks.Tainted, k.marks.OutOfService && lease.State != Revoked:
+	switch {
+	case k.lost(lease) && !k.marks.Tainted, k.marks.OutOfService && lease.State != Revoked:
 		w.urgency = toMark
 	case k.ripe || w.pods > 0 || len(lease.Spent) > 0 || e.again == toRelease:
 		w.urgency = toRelease
@@ -207,7 +208,7 @@ func (q *Queue) Done(now Instant, look Look, r LookResult) {
 		e.again, pause = toRepeat, idlePause
 	}
 	if e.next = now.Add(pause); r.Outcome == OK {
-		e.blocked = r.Plan.Blocked
+		e.blocked, e.kept = r.Plan.Blocked, r.Plan.Kept
 	}
 }
 
@@ -220,4 +221,15 @@ func (q *Queue) Blocked() map[NodeName]Reason {
 		}
 	}
 	return blocked
+}
+
+// Kept lists, for each revoked node, the pods that stay bound to it because of their volumes.
+func (q *Queue) Kept() map[NodeName][]KeptPod {
+	kept := map[NodeName][]KeptPod{}
+	for node, e := range q.entries {
+		if len(e.kept) > 0 {
+			kept[node] = e.kept
+		}
+	}
+	return kept
 }

@@ -40,6 +40,7 @@ const (
 	ReasonFenceIncomplete Reason = "FenceIncomplete" // the node could not verify its fence
 	ReasonLeftovers       Reason = "Leftovers"       // released pods or their mounts are still on the node
 	ReasonSealed          Reason = "Sealed"          // a volume's queued writes are not proven gone
+	ReasonBlocklisted     Reason = "Blocklisted"     // its storage may have shut it out at a forced detach
 )
 
 // Why a pod cannot be fenced.
@@ -48,6 +49,7 @@ const (
 	ReasonNoShutdown       Reason = "NoShutdown"       // a volume can be neither sealed nor shut down
 	ReasonSharedWithHost   Reason = "SharedWithHost"   // the host's own filesystems depend on the same storage
 	ReasonSharedWithPod    Reason = "SharedWithPod"    // a pod that stays would lose its volume too
+	ReasonNotListed        Reason = "NotListed"        // its node's Lease says nothing of its volumes
 )
 
 // Trouble is the set of things that a node finds wrong with itself.

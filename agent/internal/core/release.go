@@ -44,6 +44,13 @@ type NodeFacts struct {
 	BootID   BootID
 	Marks    Marks
 	Attached []VolumeName
+	// InUse lists the attachable volumes that the kubelet has mounted or means to.
+	// ReportsFirst means that it mounts none before the API has that list.
+	InUse        []VolumeName
+	ReportsFirst bool
+	// Blocklisting lists the attached volumes whose storage, when they are detached by
+	// force, shuts the node out until someone lets it in again.
+	Blocklisting []VolumeName
 }
 
 // BoundPod is a pod that the API has bound to the node.
@@ -51,7 +58,13 @@ type BoundPod struct {
 	Pod
 	Addresses []netip.Addr
 	Volumes   []VolumeName
-	Ready     bool
+	// Attachable lists those of its Volumes that are known to need attaching.
+	Attachable []VolumeName
+	// Blocklistable means that it would lose a volume if the node were blocklisted.
+	Blocklistable bool
+	Ready         bool
+	// Pending pods show no sign of having started.
+	Pending bool
 	// Finished pods have succeeded or failed.
 	Finished    bool
 	Terminating bool
@@ -69,8 +82,10 @@ type Plan struct {
 	// Delete lists pods to delete by force, each on condition of its UID. The Lease
 	// that was read lists them, so the node never runs them again (rules 10 and 12).
 	Delete []PodUID
-	// Unready lists stopped pods that nothing would recreate.
+	// Unready lists stopped pods that will not be replaced.
 	Unready []PodUID
+	// Kept lists the pods that a revocation leaves out because of their volumes (rule 18).
+	Kept []KeptPod
 	// Blocked says why pods that look lost are not being released.
 	Blocked Reason
 }
@@ -96,7 +111,7 @@ func (k Case) Decide(f Facts) Plan {
 		}
 	case lease.BootID != f.Node.BootID || lease.NodeUID != f.Node.UID:
 		// The kubelet of another boot may have started anything (rule 15).
-		if lease.State != Revoked || len(f.releasable(nil)) > 0 {
+		if lease.State != Revoked || len(f.releasable(nil)) > 0 || len(f.kept()) > 0 {
 			plan.Blocked = ReasonRebooted
 		}
 	case lease.State == Revoked:
@@ -109,6 +124,10 @@ func (k Case) Decide(f Facts) Plan {
 	default:
 		revoked := *lease
 		revoked.State, revoked.Reason = Revoked, plan.Marks.Partitioned
+		if revoked.vouched() {
+			// That reason is left over from an earlier release. Only an operator may give it.
+			revoked.Reason = ReasonIsolated
+		}
 		plan.amend(revoked, f.releasable(nil))
 	}
 	plan.heedAgentPod(f)
@@ -131,10 +150,15 @@ func (k Case) mark(f Facts) Marks {
 		marks.Tainted, marks.Partitioned = true, k.Accused
 	case k.ripe && current:
 		marks.Tainted, marks.Partitioned = true, cmp.Or(marks.Partitioned, ReasonIsolated)
+	case len(lease.Stuck) > 0:
+		marks.Tainted, marks.Partitioned = true, ReasonSealed
 	case len(lease.Spent) > 0:
 		// The replacements must not land on a filesystem that has been shut down.
 		marks.Tainted, marks.Partitioned = true, cmp.Or(marks.Partitioned, ReasonLeftovers)
 	case k.stable && current && lease.fit():
+		if marks.Blocklisted {
+			return Marks{Tainted: true, Partitioned: ReasonBlocklisted, Blocklisted: true}
+		}
 		return Marks{}
 	}
 	return marks
@@ -147,7 +171,11 @@ func (k Case) mark(f Facts) Marks {
 func (p *Plan) release(f Facts, rested bool) {
 	lease := f.Lease
 	p.Delete = f.pods(func(pod BoundPod) bool { return released(lease.Released, pod.UID) })
-	p.Unready = f.pods(func(pod BoundPod) bool { return pod.Ready && !pod.Owned && f.stopped(pod) })
+	p.Kept = f.kept()
+	p.Unready = f.pods(func(pod BoundPod) bool {
+		stays := !pod.Owned || slices.ContainsFunc(p.Kept, func(k KeptPod) bool { return k.UID == pod.UID })
+		return pod.Ready && stays && f.stopped(pod)
+	})
 
 	list := slices.Clone(lease.Released)
 	changed := false
@@ -162,7 +190,7 @@ func (p *Plan) release(f Facts, rested bool) {
 	if changed || len(list) > len(lease.Released) {
 		p.amend(*lease, list)
 	}
-	p.Marks.OutOfService = f.needsDetach()
+	p.detach(f)
 }
 
 func (p *Plan) amend(lease Lease, list []ReleasedPod) {
@@ -190,45 +218,31 @@ func (f Facts) running(uid PodUID) bool {
 	return slices.ContainsFunc(f.Pods, func(p BoundPod) bool { return p.UID == uid && !p.Terminating && !p.Finished })
 }
 
-// stopped reports whether the node's fence is sure to cover the pod (rule 13).
+// stopped reports whether the node's fence is sure to cover the pod (rule 13). A pod
+// that is spared only for its volume's sake has stopped once the machine is off.
 func (f Facts) stopped(pod BoundPod) bool {
-	return !pod.Pinned && pod.Mode != ModeExempt && !slices.Contains(f.Lease.Spared, pod.UID)
+	if pod.Pinned || pod.Mode == ModeExempt {
+		return false
+	}
+	if _, unfenceable := f.Lease.unfenceable(pod.UID); unfenceable {
+		return f.Lease.vouched()
+	}
+	return !slices.Contains(f.Lease.Spared, pod.UID)
 }
 
 // releasable extends the list with every pod that may be released.
 func (f Facts) releasable(list []ReleasedPod) []ReleasedPod {
 	for _, pod := range f.Pods {
-		if pod.Owned && f.stopped(pod) && !pod.Finished && !pod.Deleted && !released(list, pod.UID) {
-			list = append(list, ReleasedPod{UID: pod.UID, Addresses: pod.Addresses, Volumes: pod.Volumes})
-		}
-	}
-	return list
-}
-
-// needsDetach reports whether the out-of-service taint should stand. It makes
-// Kubernetes detach, without an unmount, every volume that no pod on the node
-// wants, and force-delete every terminating pod. So it stands only when those
-// are all volumes of released pods, and no such pod can still be running.
-func (f Facts) needsDetach() bool {
-	var wanted []VolumeName
-	for _, pod := range f.Pods {
-		switch {
-		case pod.Deleted || pod.Finished:
-		case pod.Terminating && !f.stopped(pod) && (!pod.Pinned || len(pod.Volumes) > 0):
-			return false
-		default:
-			wanted = append(wanted, pod.Volumes...)
-		}
-	}
-	needed := false
-	for _, volume := range f.Node.Attached {
-		if slices.Contains(wanted, volume) {
+		if !pod.replaceable() || !f.silenced(pod) || released(list, pod.UID) {
 			continue
 		}
-		if !slices.ContainsFunc(f.Lease.Released, func(p ReleasedPod) bool { return slices.Contains(p.Volumes, volume) }) {
-			return false
+		entry := ReleasedPod{UID: pod.UID, Addresses: pod.Addresses}
+		// The volumes of a pod that never started need no force. If its kubelet has
+		// mounted them since the Node was read, Kubernetes then waits for the unmount.
+		if f.queueCovered(pod) {
+			entry.Volumes = pod.Volumes
 		}
-		needed = true
+		list = append(list, entry)
 	}
-	return needed
+	return list
 }

@@ -58,6 +58,7 @@ func needs(namespace, secret string, requests bool) (all []need) {
 	add(controllerAccount, "get list", access{Resource: "namespaces"})
 	add(controllerAccount, "get", access{Resource: "persistentvolumeclaims"})
 	add(controllerAccount, "get", access{Resource: "persistentvolumes"})
+	add(controllerAccount, "get", access{Group: "storage.k8s.io", Resource: "csidrivers"})
 	if requests {
 		ledger := access{Resource: "configmaps", Namespace: namespace, Name: ledgerName}
 		add(agentAccount, "get", ledger)

@@ -30,6 +30,14 @@ var explanations = map[core.Reason]string{
 	core.ReasonLeaseBehind:     "its jurors have heard a later revision of its Lease than the API has",
 	core.ReasonFenceIncomplete: "it could not verify that its pods have stopped",
 	core.ReasonLeftovers:       "released pods or their mounts are still on it",
+	core.ReasonSealed:          "a volume stays sealed, because its queued writes are not proven gone",
+	core.ReasonBlocklisted:     "Ceph may have blocklisted it when its volumes were detached by force",
+
+	core.ReasonUnknownTransport: "it cannot tell how a volume's writes leave it",
+	core.ReasonNoShutdown:       "it can neither seal a volume nor shut it down",
+	core.ReasonSharedWithHost:   "its own filesystems depend on the same storage as a volume",
+	core.ReasonSharedWithPod:    "a pod that stays on it depends on the same storage as a volume",
+	core.ReasonNotListed:        "its Lease does not say that the pod's volumes can be fenced",
 }
 
 // Explain says what a reason means, as a clause about a node.

@@ -1,4 +1,4 @@
-// Package marks reads and edits what picket puts on a Node: two taints and a
+// Package marks reads and edits what picket puts on a Node: three taints and a
 // condition. It changes nothing that picket did not add.
 package marks
 
@@ -13,6 +13,8 @@ import (
 const (
 	// IsolatedTaint keeps the scheduler away.
 	IsolatedTaint = "picket.dev/isolated"
+	// BlocklistedTaint keeps it away from a node that its storage may have shut out.
+	BlocklistedTaint = "picket.dev/blocklisted"
 	// Partitioned is the condition that says why.
 	Partitioned corev1.NodeConditionType = "Partitioned"
 	// ownValue tells picket's out-of-service taint from an operator's.
@@ -21,6 +23,7 @@ const (
 
 var (
 	isolated     = corev1.Taint{Key: IsolatedTaint, Effect: corev1.TaintEffectNoSchedule}
+	blocklisted  = corev1.Taint{Key: BlocklistedTaint, Effect: corev1.TaintEffectNoSchedule}
 	outOfService = corev1.Taint{Key: corev1.TaintNodeOutOfService, Value: ownValue, Effect: corev1.TaintEffectNoSchedule}
 )
 
@@ -29,6 +32,7 @@ func Read(node *corev1.Node) core.Marks {
 	marks := core.Marks{
 		Tainted:      slices.ContainsFunc(node.Spec.Taints, is(isolated)),
 		OutOfService: slices.ContainsFunc(node.Spec.Taints, is(outOfService)),
+		Blocklisted:  slices.ContainsFunc(node.Spec.Taints, is(blocklisted)),
 	}
 	if condition := Condition(node, Partitioned); condition.Status == corev1.ConditionTrue {
 		marks.Partitioned = core.Reason(condition.Reason)
@@ -62,6 +66,7 @@ func Taints(node *corev1.Node, want core.Marks) (taints []corev1.Taint, changed 
 	}
 	set(isolated, want.Tainted)
 	set(outOfService, want.OutOfService)
+	set(blocklisted, want.Blocklisted)
 	return taints, changed
 }
 

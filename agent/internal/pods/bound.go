@@ -26,3 +26,15 @@ func Ready(pod *corev1.Pod) bool {
 func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
+
+// Pending reports whether the pod's status shows no sign that a sandbox or a container
+// of it has ever run. That alone proves nothing, since a kubelet reports afterwards.
+func Pending(pod *corev1.Pod) bool {
+	ran := func(c corev1.ContainerStatus) bool {
+		return c.ContainerID != "" || c.RestartCount > 0 || c.State.Waiting == nil || c.LastTerminationState != corev1.ContainerState{}
+	}
+	s := &pod.Status
+	hasSandbox := s.PodIP != "" && !pod.Spec.HostNetwork
+	return s.Phase == corev1.PodPending && !hasSandbox &&
+		!slices.ContainsFunc(slices.Concat(s.InitContainerStatuses, s.ContainerStatuses, s.EphemeralContainerStatuses), ran)
+}

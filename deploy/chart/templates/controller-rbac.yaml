@@ -28,6 +28,9 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
