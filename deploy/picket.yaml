@@ -571,7 +571,7 @@ spec:
       - operator: Exists
       containers:
         - name: agent
-          image: picket.dev/picket:0.2.0
+          image: picket.dev/picket:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - agent
@@ -653,7 +653,7 @@ spec:
         - operator: Exists
       containers:
         - name: anchor
-          image: picket.dev/picket:0.2.0
+          image: picket.dev/picket:0.3.0
           imagePullPolicy: IfNotPresent
           args: [anchor]
           resources:
@@ -716,7 +716,7 @@ spec:
               app.kubernetes.io/component: controller
       containers:
         - name: controller
-          image: picket.dev/picket:0.2.0
+          image: picket.dev/picket:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - controller

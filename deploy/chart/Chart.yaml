@@ -2,6 +2,6 @@ apiVersion: v2
 name: picket
 description: Makes a node that is cut off stop its own pods, so that they move in seconds and never run twice
 type: application
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
 kubeVersion: ">=1.30.0-0"

@@ -61,9 +61,8 @@ func upgradeAndRollBack(e *env) {
 	e.awaitRollouts()
 	e.expectPreviousOn()
 
-	e.step("one node goes back, and its jurors have to forget its key")
-	const spec = "component: agent\nspec:\n"
-	e.ok(e.Apply(e.ctx, edit(previous, spec, spec+"  updateStrategy: {type: OnDelete}\n")))
+	e.step("one node goes back")
+	e.ok(e.Apply(e.ctx, edit(previous, "rollingUpdate: {maxUnavailable: 1}", "type: OnDelete")))
 	e.renewAgents(e.node(1))
 	e.expectPreviousOn(e.node(1))
 	e.liveOnGrants()

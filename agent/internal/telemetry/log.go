@@ -12,7 +12,7 @@ import (
 )
 
 // Version is picket's release.
-const Version = "0.2.0"
+const Version = "0.3.0"
 
 const (
 	logBacklog = 512

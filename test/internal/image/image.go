@@ -22,7 +22,7 @@ import (
 )
 
 // PicketTag is the name under which the manifest expects picket's image.
-const PicketTag = "picket.dev/picket:0.2.0"
+const PicketTag = "picket.dev/picket:0.3.0"
 
 // Spec describes an image.
 type Spec struct {

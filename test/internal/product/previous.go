@@ -16,8 +16,8 @@ import (
 
 // The release before this one, with which this one has to share a cluster.
 const (
-	PreviousVersion = "0.1.0"
-	previousCommit  = "fe905ce1154da7b5faae1bcb6e5c42a52d1ec853"
+	PreviousVersion = "0.2.0"
+	previousCommit  = "49830169cf6dcf054fc48f0102f1f4992210b8ab"
 )
 
 // LoadPrevious puts the image of the previous release on every node, and returns
