@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/picket-dev/picket/agent/internal/attach"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/kube"
@@ -20,9 +21,11 @@ import (
 // facts is all that a plan rests on.
 type facts struct {
 	standing standing.Node
-	timing   core.Timing
-	policy   pods.Policy
-	nodes    []*corev1.Node
+	// record is that of the node's Lease, and is empty if it has none.
+	record core.Record
+	timing core.Timing
+	policy pods.Policy
+	nodes  []*corev1.Node
 	// pods has every pod that takes room on any node.
 	pods []*corev1.Pod
 	// labels has those of each namespace that chooses a mode.
@@ -49,8 +52,9 @@ func Make(ctx context.Context, client *kube.Client, namespace string, name core.
 	}
 	name = core.NodeName(node.Name)
 	f := facts{standing: cluster.Report(time.Now()).Node(name), nodes: cluster.Nodes, timing: cfg.Timing}
+	f.record = cluster.Entries(time.Now())[name].Record
 	if configFile == "" {
-		f.timing = cluster.Entries(time.Now())[name].Timing
+		f.timing = f.record.Timing
 		if cfg, err = standing.ReadConfig(ctx, client, namespace); kube.Classify(err) == kube.NotFound {
 			f.notes = append(f.notes, "there is no ConfigMap picket, so this goes by the default settings. --config takes a file.")
 		} else if err != nil {
@@ -85,7 +89,7 @@ func (f *facts) readPods(ctx context.Context, client *kube.Client) (err error) {
 			continue
 		}
 		for _, claim := range claims(pod) {
-			volume, err := boundVolume(ctx, client, pod.Namespace, claim)
+			volume, err := attach.Bound(ctx, client, pod.Namespace, claim)
 			if err != nil {
 				f.notes = append(f.notes, fmt.Sprintf("the claim %s/%s was not judged: %v", pod.Namespace, claim, err))
 			} else if volume != nil {
@@ -98,22 +102,10 @@ func (f *facts) readPods(ctx context.Context, client *kube.Client) (err error) {
 
 func claims(pod *corev1.Pod) (names []string) {
 	for _, volume := range pod.Spec.Volumes {
-		switch {
-		case volume.PersistentVolumeClaim != nil:
-			names = append(names, volume.PersistentVolumeClaim.ClaimName)
-		case volume.Ephemeral != nil:
-			names = append(names, pod.Name+"-"+volume.Name)
+		if claim := attach.Claim(pod, volume); claim != "" {
+			names = append(names, claim)
 		}
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
-}
-
-// boundVolume returns nil for a claim that is not bound.
-func boundVolume(ctx context.Context, client *kube.Client, namespace, name string) (*corev1.PersistentVolume, error) {
-	claim, err := client.Claims(namespace).Get(ctx, name)
-	if err != nil || claim.Spec.VolumeName == "" {
-		return nil, err
-	}
-	return client.Volumes().Get(ctx, claim.Spec.VolumeName)
 }

@@ -14,6 +14,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/picket-dev/picket/agent/internal/attach"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/pods"
 	"github.com/picket-dev/picket/agent/internal/standing"
@@ -42,8 +43,10 @@ type Pod struct {
 	Why    string      `json:"why"`
 	Action Action      `json:"action"`
 	// Released means that picket deletes it, so that its owner replaces it.
-	Released bool      `json:"released"`
-	Warnings []Warning `json:"warnings"`
+	Released bool `json:"released"`
+	// Kept says why one of its volumes stands in the way of that, if one does.
+	Kept     core.Reason `json:"kept,omitempty"`
+	Warnings []Warning   `json:"warnings"`
 }
 
 // Action is what the fence does to a pod.
@@ -65,11 +68,12 @@ func (f facts) plan() Plan {
 	// The scheduler, too, gives room to pods of higher priority first.
 	slices.SortStableFunc(bound, func(a, b *corev1.Pod) int { return cmp.Compare(priority(b), priority(a)) })
 	count := map[Action]int{}
-	released := 0
+	released, estimated := 0, false
+	ceph := attach.FindCephFencing(bound)
+	p.Node.NamePods(bound)
 	for _, object := range bound {
-		s := subject{object: object, volumes: f.volumes[object.UID]}
-		s.Pod, s.source = f.policy.Classify(object, f.labels[object.Namespace])
-		s.Fate = core.Forecast(s.Pod)
+		s := f.forecast(object)
+		s.ceph, estimated = ceph, estimated || s.estimated && s.Mode != core.ModeExempt
 		if s.Released {
 			released++
 		}
@@ -80,10 +84,13 @@ func (f facts) plan() Plan {
 		count[actions[s.Action]]++
 		p.Pods = append(p.Pods, Pod{
 			Namespace: object.Namespace, Name: object.Name, Mode: s.Mode, Origin: s.source.Origin, Why: why(s.source),
-			Action: actions[s.Action], Released: s.Released, Warnings: s.warnings(),
+			Action: actions[s.Action], Released: s.Released, Kept: s.Kept.Reason, Warnings: s.warnings(),
 		})
 	}
 	slices.SortFunc(p.Pods, func(a, b Pod) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
+	if estimated {
+		p.Notes = append(p.Notes, "no armed agent has examined the volumes, so they are judged by what the API says of them.")
+	}
 
 	outcome := fmt.Sprintf("stop %d of its %s", count[Killed]+count[Paused], table.Count(len(p.Pods), "pod"))
 	if f.standing.Protected {
@@ -160,6 +167,10 @@ func (p Pod) then() string {
 	switch {
 	case p.Released:
 		return "replaced"
+	case p.Kept != "" && p.Action == Spared:
+		return "kept, runs on"
+	case p.Kept != "":
+		return "kept, waits for the node"
 	case p.Action == Spared:
 		return "runs on"
 	}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/picket-dev/picket/agent/internal/config"
+	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/pods"
 	"github.com/picket-dev/picket/agent/internal/standing"
 )
@@ -66,6 +67,7 @@ func TestWhatBecomesOfAPod(t *testing.T) {
 	const (
 		claim    = `volumes: [{name: v, persistentVolumeClaim: {claimName: data}}], containers: [{name: c, volumeMounts: [{name: v, mountPath: /v}]}]`
 		readOnly = `volumes: [{name: v, persistentVolumeClaim: {claimName: data}}], containers: [{name: c, volumeMounts: [{name: v, mountPath: /v, readOnly: true}]}]`
+		mounted  = `containers: [{name: c, volumeMounts: [{name: v, mountPath: /v}]}]`
 		disk     = `csi: {driver: disk, fsType: ext4}`
 		local    = `local: {path: /d}, nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: host, operator: In, values: [a]}]}]}}`
 	)
@@ -84,6 +86,15 @@ func TestWhatBecomesOfAPod(t *testing.T) {
 		{"StatefulSet", "", "containers: [{name: c, securityContext: {privileged: true}}]", "", "killed, replaced [Privileged]"},
 		{"StatefulSet", "", claim, disk, "killed, replaced []"},
 		{"StatefulSet", "", claim, "csi: {driver: disk, fsType: btrfs}", "killed, replaced [Unverifiable]"},
+		{"StatefulSet", "", claim, "iscsi: {iqn: x, fsType: btrfs}", "killed, replaced []"},
+		{"StatefulSet", "", claim, "iscsi: {iqn: x}, volumeMode: Block", "killed, replaced []"},
+		{"StatefulSet", "pause", claim, "iscsi: {iqn: x}", "paused, replaced []"},
+		{"StatefulSet", "pause", claim, "fc: {wwids: [x]}", "killed, replaced [PausedVolume]"},
+		{"StatefulSet", "", claim, "fc: {wwids: [x]}, volumeMode: Block", "spared, kept, runs on [Unfenceable]"},
+		{"StatefulSet", "", "volumes: [{name: v, fc: {fsType: btrfs}}], " + mounted, "", "spared, kept, runs on [Unfenceable]"},
+		{"StatefulSet", "", claim, "awsElasticBlockStore: {volumeID: x}", "killed, replaced [StoragePace]"},
+		{"StatefulSet", "", claim, "csi: {driver: driver.longhorn.io}", "killed, replaced [StoragePace]"},
+		{"StatefulSet", "", claim, "csi: {driver: rbd.csi.ceph.com}", "killed, replaced []"},
 		{"StatefulSet", "", claim, disk + ", volumeMode: Block", "killed, replaced [Unverifiable]"},
 		{"StatefulSet", "", claim, disk + ", accessModes: [ReadWriteMany]", "killed, replaced [NetworkVolume]"},
 		{"StatefulSet", "", claim, "csi: {driver: nfs.csi.k8s.io}", "killed, replaced [NetworkVolume]"},
@@ -98,6 +109,51 @@ func TestWhatBecomesOfAPod(t *testing.T) {
 		if got := f.plan().Pods[0].outline(); got != c.want {
 			t.Errorf("%+v: got %s", c, got)
 		}
+	}
+}
+
+// claiming is a cluster in which each of the pods writes to a volume of that kind.
+func claiming(t *testing.T, volume string, names ...string) facts {
+	const spec = `volumes: [{name: v, persistentVolumeClaim: {claimName: data}}], containers: [{name: c, volumeMounts: [{name: v, mountPath: /v}]}]`
+	f := cluster()
+	f.volumes = map[types.UID][]*corev1.PersistentVolume{}
+	for _, name := range names {
+		f.pods = append(f.pods, pod(t, name, "StatefulSet", "", spec))
+		f.volumes[types.UID(name)] = []*corev1.PersistentVolume{{Spec: *parse[corev1.PersistentVolumeSpec](t, "claimRef: {name: data}, "+volume)}}
+	}
+	return f
+}
+
+func TestTheLeaseHasTheLastWordOnVolumes(t *testing.T) {
+	f := claiming(t, "csi: {driver: disk}, volumeMode: Block", "listed", "unfenceable", "unlisted")
+	f.record = core.Record{
+		Fenceable: []core.PodUID{"listed"}, Spared: []core.PodUID{"unfenceable"},
+		Unfenceable: []core.UnfenceablePod{{UID: "unfenceable", Reason: core.ReasonSharedWithHost, Detail: "pv-7 is on the root disk's session"}},
+	}
+	for state, unlisted := range map[core.State]string{
+		core.Armed: "killed, kept, waits for the node [NotListed]", core.Disarmed: "killed, replaced [Unverifiable]",
+	} {
+		f.record.State = state
+		p := f.plan()
+		for i, want := range []string{"killed, replaced []", "spared, kept, runs on [Unfenceable]", unlisted} {
+			if got := p.Pods[i].outline(); got != want {
+				t.Errorf("%s, %s: got %s, want %s", state, p.Pods[i].Name, got, want)
+			}
+		}
+		if detail := p.Pods[1].Warnings[0].Detail; !strings.Contains(detail, "pv-7 is on the root disk's session") {
+			t.Errorf("%s: the warning says %s", state, detail)
+		}
+		if estimated := len(p.Notes) > 0; estimated != (state == core.Disarmed) {
+			t.Errorf("%s: the notes are %q", state, p.Notes)
+		}
+	}
+}
+
+func TestCephsFencingIsForecast(t *testing.T) {
+	f := claiming(t, "csi: {driver: rbd.csi.ceph.com}", "db")
+	f.pods = append(f.pods, pod(t, "plugin", "DaemonSet", "", "containers: [{name: c, args: [--drivername=rbd.csi.ceph.com, --enable-fencing=true]}]"))
+	if got := f.plan().Pods[0].outline(); got != "killed, replaced [Blocklist]" {
+		t.Errorf("got %s", got)
 	}
 }
 
