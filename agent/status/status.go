@@ -59,7 +59,9 @@ func (o Options) source() (source, error) {
 	})
 	return func(ctx context.Context) (standing.Report, error) {
 		cluster, err := standing.Read(ctx, client, o.Namespace)
-		return cluster.Report(time.Now()), err
+		report := cluster.Report(time.Now())
+		report.NamePods(ctx, client)
+		return report, err
 	}, err
 }
 

@@ -138,3 +138,16 @@ func TestTheHeadlineAndTheNextCommand(t *testing.T) {
 	unserved.Controllers = new(0)
 	expect(t, Options{}, unserved, "Verdict. No controller is ready.\n")
 }
+
+func TestVolumesAreNamedWithTheirRemedies(t *testing.T) {
+	report := ring(3)
+	report.Nodes[0].Stuck = []core.StuckVolume{{Volume: "pv-1", Cause: "2 requests\x1b[2J wait", Remedy: "reset it"}}
+	report.Nodes[1].Unfenceable = slices.Repeat([]standing.UnfenceablePod{
+		{Namespace: "shop", Name: "db-0", Reason: core.ReasonNoShutdown, Detail: "pv-2 is raw", Remedy: "use ext4"},
+	}, maxVolumeNotes+2)
+	out := expect(t, Options{}, report, "worker-000: the volume pv-1 stays sealed: 2 requests", "\n  Fix: reset it\n",
+		"worker-001: shop/db-0 cannot be fenced, so it runs on and is not released (NoShutdown): pv-2 is raw\n  Fix: use ext4\n", "-o json has 2 more.")
+	if strings.Contains(out, "\x1b") {
+		t.Errorf("it printed %q", out)
+	}
+}

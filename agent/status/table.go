@@ -49,6 +49,8 @@ func (o Options) page(report standing.Report) *table.Page {
 	page.Break()
 	details(page, report.Nodes)
 	page.Break()
+	volumes(page, report.Nodes)
+	page.Break()
 	if next := o.next(report, breaks); next != "" {
 		page.Line("Next: %s", next)
 	}
@@ -84,7 +86,7 @@ func (o Options) next(report standing.Report, breaks []standing.Break) string {
 	// A node that waits for its pods to be released comes before one that is past that.
 	troubled := slices.Concat(
 		names(report.Nodes, func(n standing.Node) bool {
-			return n.Incomplete || n.Reason == standing.ReasonStale || n.Tainted && n.State != core.Revoked && n.Reason != standing.ReasonHoldDown
+			return n.Incomplete || len(n.Stuck) > 0 || n.Reason == standing.ReasonStale || n.Tainted && n.State != core.Revoked && n.Reason != standing.ReasonHoldDown
 		}),
 		names(report.Nodes, func(n standing.Node) bool {
 			return n.Tainted || n.State == core.Fenced || n.State == core.Revoked || n.WouldFence != ""

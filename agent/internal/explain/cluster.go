@@ -17,6 +17,7 @@ import (
 	"github.com/picket-dev/picket/agent/internal/journal"
 	"github.com/picket-dev/picket/agent/internal/kube"
 	"github.com/picket-dev/picket/agent/internal/marks"
+	"github.com/picket-dev/picket/agent/internal/pods"
 	"github.com/picket-dev/picket/agent/internal/requests"
 	"github.com/picket-dev/picket/agent/internal/standing"
 	"github.com/picket-dev/picket/agent/internal/suggest"
@@ -36,6 +37,8 @@ type evidence struct {
 	leases  map[core.NodeName]standing.Entry
 	events  []*corev1.Event
 	journal journal.Journal
+	// pods has those that are bound to the node, if their volumes may keep them there.
+	pods []*corev1.Pod
 	// request is nil unless a request for a fence is pending.
 	request *requests.Outcome
 }
@@ -69,9 +72,15 @@ func Cluster(ctx context.Context, client *kube.Client, target suggest.Target, na
 	if ev.request, err = requests.Pending(ctx, client, target.Namespace, name); err != nil {
 		e.Gaps = append(e.Gaps, fmt.Sprintf("requests for a fence: %v", err))
 	}
+	if node.State == core.Revoked || len(node.Unfenceable) > 0 {
+		if ev.pods, err = client.Pods(metav1.NamespaceAll).List(ctx, pods.On(name)); err != nil {
+			e.Gaps = append(e.Gaps, fmt.Sprintf("its pods: %v", err))
+		}
+		node.NamePods(ev.pods)
+	}
 
 	e.Timeline = lastEpisode(ev.history())
-	e.Blockers = ev.blockers(node, len(cluster.Controllers), target)
+	e.Blockers = append(ev.blockers(node, len(cluster.Controllers), target), slices.Concat(ev.keptBlockers(target), volumeBlockers(node))...)
 	e.followPods(ctx, client, target)
 	return e, nil
 }

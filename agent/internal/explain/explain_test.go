@@ -92,6 +92,7 @@ func TestTheNextCommand(t *testing.T) {
 			about(core.Armed).marked("nothing is released (Rebooted)"), core.ReasonIsolated,
 			"> kubectl -n picket-system get pods --field-selector spec.nodeName=a --context prod",
 		},
+		"blocklisted":     {about(core.Armed), core.ReasonBlocklisted, "> kubectl taint node a picket.dev/blocklisted- --context prod"},
 		"suspended":       {about(core.Disarmed), core.ReasonSuspended, "> picket arm a --context prod"},
 		"requested":       {about(core.Revoked), core.ReasonRequested, "> picket unfence a --context prod"},
 		"pending request": {pending, "", "the budget is spent > picket unfence a --context prod"},

@@ -71,5 +71,6 @@ func Local(ctx context.Context, m Machine, target suggest.Target) (Explanation, 
 		}
 		e.Blockers = append(e.Blockers, b)
 	}
+	e.Blockers = append(e.Blockers, volumeBlockers(node)...)
 	return e, nil
 }

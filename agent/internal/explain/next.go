@@ -105,6 +105,10 @@ func advise(node standing.Node, target suggest.Target) Blocker {
 		return say("Get its kubelet running, and it rejoins by itself. Start with:", target.Kubectl("", "describe node "+name))
 	case core.ReasonFenceIncomplete:
 		return say("Free what is stuck, or reboot the machine. Its pods may still write. On the node, run:", "picket explain --local")
+	case core.ReasonSealed:
+		return say("Do not open the seal by hand: its queued writes would land on the next owner's data. It ends by itself if the queue empties.", "")
+	case core.ReasonBlocklisted:
+		return say("See that `ceph osd blocklist ls` no longer lists its address, and only then run:", target.Kubectl("", "taint node "+name+" "+marks.BlocklistedTaint+"-"))
 	case core.ReasonLeftovers:
 		return say("Wait for its kubelet to clear up after the released pods. If that lasts, see:", target.Kubectl("", "describe node "+name))
 	case standing.ReasonHoldDown, core.ReasonStarting, core.ReasonLeaseBehind:

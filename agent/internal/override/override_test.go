@@ -172,6 +172,7 @@ func TestWarningNamesWhatIsUnproven(t *testing.T) {
 		{func(s *sighting) { s.bootID = "next" }, "has booted"},
 		{func(s *sighting) { s.lease.State = core.Disarmed }, "is disarmed"},
 		{func(s *sighting) { s.lease.Incomplete = true }, "could not stop"},
+		{func(s *sighting) { s.lease.Unfenceable = []core.UnfenceablePod{{UID: "db"}} }, "cannot fence 1 pod"},
 		{vote("j", 3), "0 of the 1 votes"},
 		{vote("successor", 4), "0 of the 1 votes"},
 		{vote("j", 4), "agent is removed"},
@@ -217,5 +218,15 @@ func TestRevocationCoversOneRevisionAndOneBoot(t *testing.T) {
 	}
 	if s.lease.Reason = core.ReasonDryRun; s.fit() == nil || s.vigil() != 11500*time.Millisecond {
 		t.Errorf("a dry run is refused with %v; the vigil is %s", s.fit(), s.vigil())
+	}
+}
+
+func TestRevocationVouchesForQueuedWritesToo(t *testing.T) {
+	s := silent()
+	s.lease.Spared, s.lease.Unfenceable = []core.PodUID{"db"}, []core.UnfenceablePod{{UID: "db", Reason: core.ReasonNoShutdown}}
+	s.lease.Stuck = []core.StuckVolume{{Volume: "pv-1"}}
+	lease := s.revocation()
+	if fate := core.Forecast(core.Pod{UID: "db", Mode: core.ModeFence, Owned: true, HasVolume: true}, lease.Record); !fate.Released || len(lease.Stuck) > 0 {
+		t.Errorf("the pod's fate is %+v, and %v are still stuck", fate, lease.Stuck)
 	}
 }

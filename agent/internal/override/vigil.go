@@ -8,6 +8,7 @@ import (
 
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/marks"
+	"github.com/picket-dev/picket/agent/internal/table"
 )
 
 // ErrAlive is the refusal to release a node that is evidently running.
@@ -94,6 +95,8 @@ func (s sighting) doubt() string {
 		return "it is disarmed, so it does not stop its pods when it is cut off"
 	case lease.Incomplete:
 		return "it has reported that it could not stop its pods"
+	case len(lease.Unfenceable) > 0:
+		return "it cannot fence " + table.Count(len(lease.Unfenceable), "pod") + " with volumes, which it leaves running"
 	case lease.State == core.Armed && votes < needed:
 		return fmt.Sprintf("it has %d of the %d votes that a release takes, and runs on if it is cut off together with its other jurors", votes, needed)
 	}
@@ -114,17 +117,17 @@ func (s sighting) votes() (votes int) {
 
 // warning is what the operator's word has to make up for.
 func (s sighting) warning() string {
-	return "If the node has power, its pods may run twice: " + s.doubt() + "."
+	return "If the node has power, its pods may run twice: " + s.doubt() + ". Writes that it has queued may also still reach their volumes."
 }
 
 // revocation is the Lease to write, on condition of the UID and version last seen. It
 // lists no further pod: the controller does that by rules 12 and 13, as for latecomers.
 // The operator vouches for the boot that the Node shows, and for no later one, and
-// stands in for the agent's pod (rule 15).
+// stands in for the agent's pod (rule 15). A machine that is off has no queued writes (rule 18).
 func (s sighting) revocation() core.Lease {
 	lease := s.lease
 	lease.State, lease.Reason, lease.Detail, lease.Incomplete = core.Revoked, core.ReasonPoweredOff, "", false
-	lease.BootID, lease.AgentPod = s.bootID, ""
+	lease.BootID, lease.AgentPod, lease.Stuck = s.bootID, "", nil
 	lease.Revision++
 	return lease
 }

@@ -86,3 +86,26 @@ func TestPauseLimitPrecedesTheLastFailure(t *testing.T) {
 		}
 	}
 }
+
+func TestPendingMeansNoSignOfAStart(t *testing.T) {
+	waiting := corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{}}
+	ended := corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{}}
+	pending := func(init corev1.ContainerStatus) corev1.PodStatus {
+		return corev1.PodStatus{Phase: corev1.PodPending, InitContainerStatuses: []corev1.ContainerStatus{init}}
+	}
+	for name, c := range map[string]struct {
+		status corev1.PodStatus
+		want   bool
+	}{
+		"just bound":              {corev1.PodStatus{Phase: corev1.PodPending}, true},
+		"waiting for its volumes": {pending(corev1.ContainerStatus{State: waiting}), true},
+		"running":                 {corev1.PodStatus{Phase: corev1.PodRunning}, false},
+		"it has a sandbox":        {corev1.PodStatus{Phase: corev1.PodPending, PodIP: "10.0.0.5"}, false},
+		"an init container ended": {pending(corev1.ContainerStatus{State: ended}), false},
+		"one is in a back-off":    {pending(corev1.ContainerStatus{State: waiting, LastTerminationState: ended}), false},
+	} {
+		if got := Pending(&corev1.Pod{Status: c.status}); got != c.want {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}

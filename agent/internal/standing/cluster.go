@@ -124,6 +124,7 @@ func judgeNode(object *corev1.Node, leases map[core.NodeName]Entry) Node {
 	if lease.Reason == core.ReasonNoJury || lease.Reason == core.ReasonGossipLost {
 		lease.Detail = gossipHint(lease, leases)
 	}
+	node.setVolumes(lease.Unfenceable, lease.Stuck)
 	if lease.State == core.Disarmed || lease.Incomplete {
 		node.judge(true, lease.Reason, lease.Detail, 0)
 	}
@@ -131,7 +132,9 @@ func judgeNode(object *corev1.Node, leases map[core.NodeName]Entry) Node {
 		node.fault(lease.Settling, "it has resumed, but "+marks.Explain(lease.Settling))
 	}
 	recovered := lease.State == core.Armed && !lease.Held && lease.Trouble == 0 && !reported(lease, leases)
-	if marked.Partitioned != "" && recovered {
+	if marked.Blocklisted && recovered {
+		node.fault(core.ReasonBlocklisted, marks.Explain(core.ReasonBlocklisted))
+	} else if marked.Partitioned != "" && recovered {
 		node.fault(ReasonHoldDown, fmt.Sprintf("it is readmitted once it has been stable for %s", lease.Timing.HoldDown(lease.Fences)))
 	} else if marked.Partitioned != "" {
 		node.fault(marked.Partitioned, marks.Condition(object, marks.Partitioned).Message)

@@ -13,6 +13,7 @@ import (
 	"github.com/picket-dev/picket/agent/internal/codec"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
+	"github.com/picket-dev/picket/agent/internal/marks"
 )
 
 var noon = time.Date(2026, 1, 1, 12, 0, 0, 0, time.UTC)
@@ -75,6 +76,12 @@ func TestReportNamesWhatIsWrong(t *testing.T) {
 		"incomplete": {cluster(func(r *core.Record) {
 			r.Held, r.Incomplete, r.Reason, r.Detail = true, true, core.ReasonMajorityLost, "task 7 is stuck"
 		}), 0, core.ReasonFenceIncomplete, "task 7"},
+		"a stuck queue": {cluster(func(r *core.Record) {
+			r.State, r.Reason, r.Stuck = core.Revoked, core.ReasonIsolated, []core.StuckVolume{{Volume: "pv-1"}}
+		}), 0, core.ReasonSealed, "pv-1"},
+		"blocklisted": {without(func(c *Cluster) {
+			c.Nodes[0].Spec.Taints, _ = marks.Taints(c.Nodes[0], core.Marks{Tainted: true, Blocklisted: true})
+		}), 0, core.ReasonBlocklisted, "Ceph"},
 		"living on writes": {cluster(func(r *core.Record) { r.Trouble = core.TroubleGossip }), 0, core.ReasonMajorityLost, "lives on writes"},
 		"a juror is gone": {cluster(func(r *core.Record) {
 			r.State, r.Reason, r.Revision = core.Revoked, core.ReasonIsolated, 2
@@ -151,5 +158,22 @@ func TestTwoLostNodesOfThreeShowBeforeTheirLeasesAreStale(t *testing.T) {
 	c.Leases[2].Spec.RenewTime.Time = late
 	if got := c.Report(noon).Node("b"); got.Reason != ReasonStale || !strings.Contains(got.Detail, "nobody hears it") || got.Hearing != nil {
 		t.Errorf("got %+v", got)
+	}
+}
+
+func TestAnUnfenceablePodIsNamedAndLeavesItsNodeProtected(t *testing.T) {
+	report := cluster(func(r *core.Record) {
+		r.Unfenceable = []core.UnfenceablePod{{UID: "1", Reason: core.ReasonNoShutdown, Detail: "pv-1 is raw"}, {UID: "2", Reason: core.ReasonSharedWithPod}}
+	}).Report(noon)
+	node := report.Nodes[0]
+	node.NamePods([]*corev1.Pod{{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: "db-0", UID: "1"}}})
+	got, err := json.Marshal(node.Unfenceable[0])
+	const want = `{"uid":"1","namespace":"shop","name":"db-0","reason":"NoShutdown","detail":"pv-1 is raw",` +
+		`"remedy":"use ext4 or xfs on the volume, or attach it over the network"}`
+	if err != nil || string(got) != want || !report.Protected {
+		t.Errorf("got %s (%v) in %+v", got, err, report)
+	}
+	if other := node.Unfenceable[1]; other.Title() != "the pod 2" || other.Detail != marks.Explain(core.ReasonSharedWithPod) {
+		t.Errorf("a pod with no name or detail is %+v", other)
 	}
 }

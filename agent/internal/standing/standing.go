@@ -43,6 +43,10 @@ type Node struct {
 	Backstop core.Backstop `json:"backstop,omitempty"`
 	// Hearing is nil when the node has no recent word on it.
 	Hearing *Hearing `json:"hearing,omitempty"`
+	// Unfenceable lists the pods that a fence leaves running because of their volumes.
+	Unfenceable []UnfenceablePod `json:"unfenceable,omitempty"`
+	// Stuck lists the volumes that stay sealed, because their queues are not proven empty.
+	Stuck []core.StuckVolume `json:"stuck,omitempty"`
 }
 
 // Absent is the state of a node that has no readable Lease.
