@@ -40,7 +40,9 @@ func (r *removal) check(ctx context.Context) error {
 
 // objection says how a removal would harm pods, and what to do first.
 func objection(s survey, cfg config.Config, owed []string) string {
-	switch fenced, units := s.nodes(s.fenced), s.nodes(s.unit); {
+	switch seals, fenced, units := s.seals(), s.nodes(s.fenced), s.nodes(s.unit); {
+	case seals != "":
+		return "these volumes are sealed, and may hold writes that would land on their next owner's data: " + seals
 	case len(fenced) > 0:
 		return "these nodes are fenced, and only picket can release their pods: " + names(fenced) +
 			". Let them heal, take back any request by picket unfence, or delete the Node of one that is gone"

@@ -34,6 +34,7 @@ type unmarking struct {
 }
 
 // unmark returns the patch that takes picket's taints and annotations off the Node, if it has any.
+// The taint for a blocklist stays, because removing picket does not let the node back into Ceph.
 func unmark(node *corev1.Node) (patch unmarking, needed bool) {
 	patch.Metadata.ResourceVersion, patch.Metadata.Annotations = node.ResourceVersion, map[string]*string{}
 	for key := range node.Annotations {
@@ -41,7 +42,7 @@ func unmark(node *corev1.Node) (patch unmarking, needed bool) {
 			patch.Metadata.Annotations[key] = nil
 		}
 	}
-	patch.Spec.Taints, needed = marks.Taints(node, core.Marks{})
+	patch.Spec.Taints, needed = marks.Taints(node, core.Marks{Blocklisted: marks.Read(node).Blocklisted})
 	return patch, needed || len(patch.Metadata.Annotations) > 0
 }
 
@@ -51,6 +52,9 @@ func (r *removal) clearNodes(ctx context.Context) error {
 		return fmt.Errorf("list the Nodes: %w", err)
 	}
 	for _, node := range nodes {
+		if marks.Read(node).Blocklisted {
+			r.note("The Node %s keeps the taint %s. Remove it once Ceph no longer blocklists that node.", node.Name, marks.BlocklistedTaint)
+		}
 		if _, needed := unmark(node); !needed && marks.Condition(node, marks.Partitioned).Type == "" {
 			continue
 		}

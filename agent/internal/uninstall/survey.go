@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/picket-dev/picket/agent/internal/codec"
 	"github.com/picket-dev/picket/agent/internal/core"
+	"github.com/picket-dev/picket/agent/internal/marks"
+	"github.com/picket-dev/picket/agent/internal/table"
 )
 
 // survey is what the API says of the agents.
@@ -64,6 +67,22 @@ func held(l core.Lease) bool { return l.Held || l.State == core.Fenced || l.Stat
 func (s survey) fenced(l core.Lease) bool {
 	pod := s.agentPod(l)
 	return held(l) && (l.AgentPod == "" || pod != nil && pod.DeletionTimestamp == nil)
+}
+
+// seals names each volume that stays sealed, with its node and its remedy. Unlike a fence,
+// a seal outlasts the agent's pod.
+func (s survey) seals() string {
+	var all []string
+	for _, lease := range s.leases {
+		for _, volume := range lease.Stuck {
+			volume = marks.Stuck(volume)
+			all = append(all, fmt.Sprintf("%s on %s (%s; remedy: %s)", volume.Volume, lease.Node, volume.Cause, volume.Remedy))
+		}
+		if len(lease.Stuck) == 0 && lease.Settling == core.ReasonSealed {
+			all = append(all, fmt.Sprintf("one on %s (it is still emptying the queue; wait for that)", lease.Node))
+		}
+	}
+	return table.Plain(strings.Join(all, ", "))
 }
 
 // unit reports whether the node is armed by an agent that no deletion stops. One that

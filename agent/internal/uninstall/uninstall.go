@@ -146,6 +146,9 @@ func (r *removal) removeBanned(ctx context.Context) error {
 	if nodes := s.nodes(held); len(nodes) > 0 {
 		r.note("Last seen fenced: %s. Where the hold outlasts the node's return, run picket cleanup --local on it.", names(nodes))
 	}
+	if seals := s.seals(); seals != "" {
+		r.note("These volumes stay sealed: %s.", seals)
+	}
 	for _, lease := range s.leases {
 		uids := banned(lease)
 		if len(uids) == 0 {

@@ -42,6 +42,9 @@ func TestOnlyPicketsMarksAreCleared(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{ResourceVersion: "7", Annotations: map[string]string{"other": "x"}},
 		Spec:       corev1.NodeSpec{Taints: []corev1.Taint{{Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoSchedule}}},
 	}
+	if _, needed := unmark(&corev1.Node{Spec: corev1.NodeSpec{Taints: []corev1.Taint{{Key: marks.BlocklistedTaint, Effect: corev1.TaintEffectNoSchedule}}}}); needed {
+		t.Error("a node would be let into a blocklist")
+	}
 	if _, needed := unmark(node); needed {
 		t.Error("an operator's marks need a patch")
 	}
@@ -90,20 +93,29 @@ func TestWhatARemovalWouldHarm(t *testing.T) {
 			pods:   []*corev1.Pod{{ObjectMeta: metav1.ObjectMeta{UID: "1", Labels: map[string]string{componentLabel: component}}}},
 		}
 	}
+	// The agent's pod is gone, as after helm uninstall.
+	sealed := func(settling core.Reason, stuck ...core.StuckVolume) survey {
+		return survey{leases: []core.Lease{{Record: core.Record{
+			Self: core.Self{Node: "a", AgentPod: "1"}, State: core.Disarmed, Settling: settling, Stuck: stuck,
+		}}}}
+	}
 	for name, c := range map[string]struct {
 		survey survey
 		config string
 		owed   []string
 		want   string
 	}{
-		"armed":               {survey: running("agent", core.Armed)},
-		"fenced":              {survey: running("agent", core.Fenced), want: "are fenced"},
-		"a unit":              {survey: running("anchor", core.Armed), want: "systemctl"},
-		"a unit that stopped": {survey: running("anchor", core.Disarmed)},
-		"an upstream":         {survey: running("link", core.Disarmed), want: "renews links"},
-		"a worker":            {config: "link: {namespaces: [jobs]}", want: "stay so for good"},
-		"a worker's dry run":  {config: "{dryRun: true, link: {namespaces: [jobs]}}"},
-		"an evicted pod":      {owed: []string{"shop/bare"}, want: "shop/bare"},
+		"armed":                 {survey: running("agent", core.Armed)},
+		"fenced":                {survey: running("agent", core.Fenced), want: "are fenced"},
+		"a stuck queue":         {survey: sealed("", core.StuckVolume{Volume: "pv-1", Cause: "busy", Remedy: "reset it"}), want: "pv-1 on a (busy; remedy: reset it)"},
+		"one with no remedy":    {survey: sealed("", core.StuckVolume{Volume: "pv-1"}), want: "picket unseal pv-1"},
+		"a queue being emptied": {survey: sealed(core.ReasonSealed), want: "are sealed"},
+		"a unit":                {survey: running("anchor", core.Armed), want: "systemctl"},
+		"a unit that stopped":   {survey: running("anchor", core.Disarmed)},
+		"an upstream":           {survey: running("link", core.Disarmed), want: "renews links"},
+		"a worker":              {config: "link: {namespaces: [jobs]}", want: "stay so for good"},
+		"a worker's dry run":    {config: "{dryRun: true, link: {namespaces: [jobs]}}"},
+		"an evicted pod":        {owed: []string{"shop/bare"}, want: "shop/bare"},
 	} {
 		cfg, err := config.Parse([]byte(c.config))
 		if err != nil {
