@@ -17,6 +17,20 @@ groups:
         annotations:
           summary: "The pods of {{ $labels.node }} look lost and cannot be released: {{ $labels.reason }}"
           runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketreleaseblocked
+      - alert: PicketVolumeStuck
+        expr: max by (node, volume, remedy) (picket_node_stuck_volume)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.node }} keeps the volume {{ $labels.volume }} sealed over queued writes. Remedy: {{ $labels.remedy }}"
+          runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketvolumestuck
+      - alert: PicketPodsKept
+        expr: max by (node, reason) (picket_pods_kept)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} pods of {{ $labels.node }} are not released because of their volumes: {{ $labels.reason }}"
+          runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketpodskept
       - alert: PicketManyNodesFenced
         expr: |
           count(max by (node) (picket_node_state{state=~"fenced|revoked", reason!="Requested"})) > 1
@@ -71,6 +85,20 @@ groups:
         annotations:
           summary: "{{ $labels.node }} is disarmed: {{ $labels.reason }}"
           runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketnodeunprotected
+      - alert: PicketPodsUnfenceable
+        expr: max by (node, reason) (picket_node_unfenceable_pods)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} pods on {{ $labels.node }} cannot be fenced, and would not move: {{ $labels.reason }}"
+          runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketpodsunfenceable
+      - alert: PicketNodeBlocklisted
+        expr: max by (node) (picket_node_blocklisted)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Ceph may have blocklisted {{ $labels.node }}, which waits for an operator"
+          runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketnodeblocklisted
       - alert: PicketAgentCrashLooping
         expr: max by (node) (max_over_time(picket_node_state{state="disarmed", reason="CrashLoop"}[5m]))
         labels: {severity: warning}

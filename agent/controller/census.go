@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -26,6 +25,12 @@ var (
 		"Fences of a node since it was last stable for long. Absent when there are none.", []string{"node"}, nil)
 	nodeWaitingMetric = prometheus.NewDesc("picket_node_readmission_waiting",
 		"Present while a node that has resumed is still tainted.", []string{"node", "reason"}, nil)
+	nodeUnfenceableMetric = prometheus.NewDesc("picket_node_unfenceable_pods",
+		"Pods that a fence of a node would leave running because of their volumes. Absent when there are none.", []string{"node", "reason"}, nil)
+	nodeStuckMetric = prometheus.NewDesc("picket_node_stuck_volume",
+		"Present while a volume stays sealed on a node, because its queue is not proven empty.", []string{"node", "volume", "remedy"}, nil)
+	nodeBlocklistedMetric = prometheus.NewDesc("picket_node_blocklisted",
+		"Present while a node has the taint picket.dev/blocklisted.", []string{"node"}, nil)
 )
 
 // census reports for every node, since one that is cut off cannot be scraped. It is fed
@@ -45,16 +50,52 @@ type leaseEntry struct {
 	held, incomplete             bool
 	fences                       int
 	revokedAt, resumedAt         core.Instant
+	unfenceable                  []core.UnfenceablePod
+	stuck                        []core.StuckVolume
 }
 
 type nodeEntry struct {
 	// linux means that it could run an agent.
 	linux, tainted bool
+	blocklisted    bool
 	taintedAt      core.Instant
 }
 
 func (l leaseEntry) stopped() bool {
 	return l.held || l.state == core.Fenced || l.state == core.Revoked
+}
+
+// waitsFor says why a node that has resumed is still tainted, if it is.
+func (l leaseEntry) waitsFor(node nodeEntry) core.Reason {
+	switch {
+	case !node.tainted || l.stopped():
+		return ""
+	case l.settling != "":
+		return l.settling
+	case node.blocklisted:
+		return core.ReasonBlocklisted
+	case l.fences > 0:
+		return standing.ReasonHoldDown
+	}
+	return ""
+}
+
+func (l leaseEntry) addVolumes(all *series, node string) {
+	reasons := map[core.Reason]int{}
+	for _, pod := range l.unfenceable {
+		reasons[pod.Reason]++
+	}
+	for reason, pods := range reasons {
+		all.add(nodeUnfenceableMetric, float64(pods), node, string(reason))
+	}
+	// Inline volumes of two pods can share a name, and a repeated series would fail the scrape.
+	seen := map[string]bool{}
+	for _, volume := range l.stuck {
+		if !seen[volume.Volume] {
+			all.add(nodeStuckMetric, 1, node, volume.Volume, marks.Stuck(volume).Remedy)
+		}
+		seen[volume.Volume] = true
+	}
 }
 
 func newCensus(registry prometheus.Registerer) *census {
@@ -79,6 +120,7 @@ func (c *census) setLease(now core.Instant, r *core.Record) {
 	is := leaseEntry{
 		state: r.State, reason: r.Reason, wouldFence: r.WouldFence, settling: r.Settling,
 		held: r.Held, incomplete: r.Incomplete, fences: r.Fences, resumedAt: was.resumedAt,
+		unfenceable: r.Unfenceable, stuck: r.Stuck,
 	}
 	if r.State == core.Revoked {
 		if is.revokedAt = was.revokedAt; known && was.state != core.Revoked {
@@ -107,7 +149,8 @@ func (c *census) setNode(now core.Instant, object *corev1.Node) {
 	defer c.mu.Unlock()
 	node := core.NodeName(object.Name)
 	was, known := c.nodes[node]
-	is := nodeEntry{linux: object.Labels[corev1.LabelOSStable] == "linux", tainted: marks.Read(object).Tainted}
+	marked := marks.Read(object)
+	is := nodeEntry{linux: object.Labels[corev1.LabelOSStable] == "linux", tainted: marked.Tainted, blocklisted: marked.Blocklisted}
 	switch resumedAt := c.leases[node].resumedAt; {
 	case is.tainted && known && !was.tainted:
 		is.taintedAt = now
@@ -157,13 +200,17 @@ func (c *census) Collect(out chan<- prometheus.Metric) {
 		if l.fences > 0 {
 			all.add(nodeFencesMetric, float64(l.fences), name)
 		}
-		if nodes[node].tainted && !l.stopped() && (l.fences > 0 || l.settling != "") {
-			all.add(nodeWaitingMetric, 1, name, string(cmp.Or(l.settling, standing.ReasonHoldDown)))
+		if reason := l.waitsFor(nodes[node]); reason != "" {
+			all.add(nodeWaitingMetric, 1, name, string(reason))
 		}
+		l.addVolumes(&all, name)
 	}
 	for node, n := range nodes {
 		if _, found := leases[node]; !found && n.linux {
 			all.add(nodeStateMetric, 1, string(node), string(core.Disarmed), string(standing.ReasonNoAgent))
+		}
+		if n.blocklisted {
+			all.add(nodeBlocklistedMetric, 1, string(node))
 		}
 	}
 	all.send(out)

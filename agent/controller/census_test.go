@@ -82,3 +82,18 @@ func TestCensusTimesNothingThatItDidNotSeeBegin(t *testing.T) {
 	c.setLease(2, &core.Record{Self: core.Self{Node: "b"}, State: core.Disarmed, WouldFence: core.ReasonLeaseLost})
 	expectSeries(t, registry, "node_fence_incomplete,a 1", "node_state,a,,revoked 1", "node_state,b,,disarmed 1", "node_would_fence,b,LeaseLost 1")
 }
+
+func TestCensusReportsVolumes(t *testing.T) {
+	registry := prometheus.NewRegistry()
+	c := newCensus(registry)
+	node := censusNode("a", "linux", true)
+	node.Spec.Taints, _ = marks.Taints(node, core.Marks{Tainted: true, Blocklisted: true})
+	c.setNode(1, node)
+	c.setLease(2, &core.Record{
+		Self: core.Self{Node: "a"}, State: core.Armed,
+		Unfenceable: []core.UnfenceablePod{{UID: "1", Reason: core.ReasonNoShutdown}, {UID: "2", Reason: core.ReasonNoShutdown}},
+		Stuck:       []core.StuckVolume{{Volume: "data", Remedy: "reset it"}, {Volume: "data", Remedy: "reset it"}},
+	})
+	expectSeries(t, registry, "node_blocklisted,a 1", "node_readmission_waiting,a,Blocklisted 1", "node_state,a,,armed 1",
+		"node_stuck_volume,a,reset it,data 1", "node_unfenceable_pods,a,NoShutdown 2")
+}

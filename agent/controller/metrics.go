@@ -4,6 +4,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
 
@@ -42,6 +43,9 @@ func newMetrics(r *replica) *metrics {
 var blockedMetric = prometheus.NewDesc("picket_release_blocked",
 	"Present while a node's pods look lost and cannot be released.", []string{"node", "reason"}, nil)
 
+var keptMetric = prometheus.NewDesc("picket_pods_kept",
+	"Pods that are not released from a revoked node because of their volumes. Absent when there are none.", []string{"node", "reason"}, nil)
+
 // blockedCollector reports what the replica's last look at each node found.
 type blockedCollector struct{ r *replica }
 
@@ -53,6 +57,15 @@ func (c blockedCollector) Collect(out chan<- prometheus.Metric) {
 	c.r.mu.Lock()
 	for node, reason := range c.r.queue.Blocked() {
 		all.add(blockedMetric, 1, string(node), string(reason))
+	}
+	for node, kept := range c.r.queue.Kept() {
+		reasons := map[core.Reason]int{}
+		for _, pod := range kept {
+			reasons[pod.Reason]++
+		}
+		for reason, pods := range reasons {
+			all.add(keptMetric, float64(pods), string(node), string(reason))
+		}
 	}
 	c.r.mu.Unlock()
 	all.send(out)

@@ -209,3 +209,44 @@ tests:
             exp_annotations:
               summary: 2 pods are paused because the upstream does not renew its link
               runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketlinklapsed
+
+  - name: a stuck queue and a kept pod page, and what only might go wrong opens a ticket
+    interval: 1m
+    input_series:
+      - {series: 'picket_node_stuck_volume{instance="c1", node="a", volume="pv-7", remedy="reset the machine"}', values: 1x20}
+      - {series: 'picket_node_stuck_volume{instance="c2", node="a", volume="pv-7", remedy="reset the machine"}', values: 1x20}
+      - {series: 'picket_pods_kept{instance="c1", node="b", reason="NotListed"}', values: 2x20}
+      - {series: 'picket_pods_kept{instance="c2", node="b", reason="NotListed"}', values: 2x20}
+      - {series: 'picket_node_unfenceable_pods{instance="c1", node="c", reason="NoShutdown"}', values: 3x20}
+      - {series: 'picket_node_unfenceable_pods{instance="c1", node="brief", reason="NoShutdown"}', values: _x6 1x14}
+      - {series: 'picket_node_blocklisted{instance="c1", node="d"}', values: 1x20}
+    alert_rule_test:
+      - {eval_time: 30s, alertname: PicketVolumeStuck, exp_alerts: []}
+      - eval_time: 2m
+        alertname: PicketVolumeStuck
+        exp_alerts:
+          - exp_labels: {severity: critical, node: a, volume: pv-7, remedy: reset the machine}
+            exp_annotations:
+              summary: "a keeps the volume pv-7 sealed over queued writes. Remedy: reset the machine"
+              runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketvolumestuck
+      - eval_time: 2m
+        alertname: PicketPodsKept
+        exp_alerts:
+          - exp_labels: {severity: critical, node: b, reason: NotListed}
+            exp_annotations:
+              summary: "2 pods of b are not released because of their volumes: NotListed"
+              runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketpodskept
+      - eval_time: 11m
+        alertname: PicketPodsUnfenceable
+        exp_alerts:
+          - exp_labels: {severity: warning, node: c, reason: NoShutdown}
+            exp_annotations:
+              summary: "3 pods on c cannot be fenced, and would not move: NoShutdown"
+              runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketpodsunfenceable
+      - eval_time: 6m
+        alertname: PicketNodeBlocklisted
+        exp_alerts:
+          - exp_labels: {severity: warning, node: d}
+            exp_annotations:
+              summary: "Ceph may have blocklisted d, which waits for an operator"
+              runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketnodeblocklisted
