@@ -155,6 +155,8 @@ func (r *replica) heal() {
 func TestANodeWithAStuckVolumeStaysTainted(t *testing.T) {
 	r := watching()
 	r.Lease.Stuck = []core.StuckVolume{{Volume: "data"}}
+	r.write(core.Armed)
+	equal(t, "nodes that need a look", len(r.Cases(r.now)), 1)
 	r.heal()
 	equal(t, "marks", r.Node.Marks, core.Marks{Tainted: true, Partitioned: core.ReasonSealed})
 	r.Lease.Stuck = nil
