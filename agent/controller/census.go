@@ -26,7 +26,7 @@ var (
 	nodeWaitingMetric = prometheus.NewDesc("picket_node_readmission_waiting",
 		"Present while a node that has resumed is still tainted.", []string{"node", "reason"}, nil)
 	nodeUnfenceableMetric = prometheus.NewDesc("picket_node_unfenceable_pods",
-		"Pods that a fence of a node would leave running because of their volumes. Absent when there are none.", []string{"node", "reason"}, nil)
+		"Pods that would not be released from a node because of their volumes. Absent when there are none.", []string{"node", "reason"}, nil)
 	nodeStuckMetric = prometheus.NewDesc("picket_node_stuck_volume",
 		"Present while a volume stays sealed on a node, because its queue is not proven empty.", []string{"node", "volume", "remedy"}, nil)
 	nodeBlocklistedMetric = prometheus.NewDesc("picket_node_blocklisted",

@@ -146,7 +146,7 @@ func TestVolumesAreNamedWithTheirRemedies(t *testing.T) {
 		{Namespace: "shop", Name: "db-0", Reason: core.ReasonNoShutdown, Detail: "pv-2 is raw", Remedy: "use ext4"},
 	}, maxVolumeNotes+2)
 	out := expect(t, Options{}, report, "worker-000: the volume pv-1 stays sealed: 2 requests", "\n  Fix: reset it\n",
-		"worker-001: shop/db-0 cannot be fenced, so it runs on and is not released (NoShutdown): pv-2 is raw\n  Fix: use ext4\n", "-o json has 2 more.")
+		"worker-001: shop/db-0 cannot be fenced, so it is not released (NoShutdown): pv-2 is raw\n  Fix: use ext4\n", "-o json has 2 more.")
 	if strings.Contains(out, "\x1b") {
 		t.Errorf("it printed %q", out)
 	}

@@ -22,7 +22,7 @@ func volumes(page *table.Page, nodes []standing.Node) {
 	for _, node := range nodes {
 		for _, pod := range node.Unfenceable {
 			if unfenceable++; unfenceable <= maxVolumeNotes {
-				page.Line("%s: %s cannot be fenced, so it runs on and is not released (%s): %s", node.Name, pod.Title(), pod.Reason, pod.Detail)
+				page.Line("%s: %s cannot be fenced, so it is not released (%s): %s", node.Name, pod.Title(), pod.Reason, pod.Detail)
 				page.Line("  Fix: %s", pod.Remedy)
 			}
 		}

@@ -13,10 +13,16 @@ type Fate struct {
 // started, on an armed node that spares every exempt pod and says this of its volumes.
 func Forecast(pod Pod, record Record) Fate {
 	if why, found := record.unfenceable(pod.UID); found && pod.Mode != ModeExempt && !record.vouched() {
+		if pod.Mode == ModeStrict || why.Reason == ReasonFenceIncomplete {
+			return Fate{Action: Kill, Kept: KeptPod(why)}
+		}
 		return Fate{Action: Run, Kept: KeptPod(why)}
 	}
+	// A record does not say which volumes can be sealed. One that can be changes nothing for the pod's processes.
+	processes := pod
+	processes.HasVolume = false
 	h := holds{basis: orderBasis{fenced: true, bound: true}}
-	h.setPods([]Pod{pod})
+	h.setPods([]Pod{processes})
 	h.spared = h.exempt
 	facts := Facts{Pods: []BoundPod{{Pod: pod}}, Lease: &Lease{Record: record}}
 	facts.Lease.Spared = h.exempt

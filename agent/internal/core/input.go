@@ -130,6 +130,7 @@ func (a *Agent) Status(now Instant) Status {
 		}
 	}
 	s.Outlook = a.outlook(now, a.bond.Armed)
+	s.Unfenceable, s.Stuck = a.ledger.lease.Unfenceable, a.ledger.lease.Stuck
 	for _, seat := range s.Jury {
 		if peer := a.panel.seated(seat); peer != nil && now.Since(peer.answered) < a.pace().Suspect {
 			s.Heard = append(s.Heard, seat.Node)

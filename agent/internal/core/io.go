@@ -153,4 +153,7 @@ type Status struct {
 	// Heard lists the jurors that answer.
 	Heard   []NodeName
 	Outlook Outlook
+	// Unfenceable and Stuck are as in a Record.
+	Unfenceable []UnfenceablePod
+	Stuck       []StuckVolume
 }

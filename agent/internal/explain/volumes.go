@@ -22,7 +22,7 @@ func volumeBlockers(node standing.Node) (blockers []Blocker) {
 	}
 	for _, pod := range node.Unfenceable {
 		blockers = append(blockers, Blocker{
-			Reason: pod.Reason, Detail: fmt.Sprintf("%s cannot be fenced, so it runs on and is not released: %s", pod.Title(), pod.Detail),
+			Reason: pod.Reason, Detail: fmt.Sprintf("%s cannot be fenced, so it is not released: %s", pod.Title(), pod.Detail),
 			Advice: "To let it move: " + pod.Remedy,
 		})
 	}

@@ -96,7 +96,7 @@ func (s sighting) doubt() string {
 	case lease.Incomplete:
 		return "it has reported that it could not stop its pods"
 	case len(lease.Unfenceable) > 0:
-		return "it cannot fence " + table.Count(len(lease.Unfenceable), "pod") + " with volumes, which it leaves running"
+		return "it cannot fence " + table.Count(len(lease.Unfenceable), "pod") + " with volumes, which may still run"
 	case lease.State == core.Armed && votes < needed:
 		return fmt.Sprintf("it has %d of the %d votes that a release takes, and runs on if it is cut off together with its other jurors", votes, needed)
 	}

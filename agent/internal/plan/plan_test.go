@@ -92,6 +92,7 @@ func TestWhatBecomesOfAPod(t *testing.T) {
 		{"StatefulSet", "pause", claim, "fc: {wwids: [x]}", "killed, replaced [PausedVolume]"},
 		{"StatefulSet", "", claim, "fc: {wwids: [x]}, volumeMode: Block", "spared, kept, runs on [Unfenceable]"},
 		{"StatefulSet", "", "volumes: [{name: v, fc: {fsType: btrfs}}], " + mounted, "", "spared, kept, runs on [Unfenceable]"},
+		{"StatefulSet", "strict", claim, "fc: {wwids: [x]}, volumeMode: Block", "killed, kept, waits for the node [Unfenceable]"},
 		{"StatefulSet", "", claim, "awsElasticBlockStore: {volumeID: x}", "killed, replaced [StoragePace]"},
 		{"StatefulSet", "", claim, "csi: {driver: driver.longhorn.io}", "killed, replaced [StoragePace]"},
 		{"StatefulSet", "", claim, "csi: {driver: rbd.csi.ceph.com}", "killed, replaced []"},

@@ -127,7 +127,7 @@ func (s subject) keptWarnings() []Warning {
 		return []Warning{{NotListed, "The node's Lease does not say that its volumes can be fenced. Once it has started it is stopped, and not released.", fix}}
 	}
 	cause := cmp.Or(s.Kept.Detail, marks.Explain(reason))
-	return []Warning{{Unfenceable, fmt.Sprintf("It cannot be fenced (%s): %s. It runs on, and is not released.", reason, cause), fix}}
+	return []Warning{{Unfenceable, fmt.Sprintf("It cannot be fenced (%s): %s. It is not released.", reason, cause), fix}}
 }
 
 // replacedUnconfirmed reports whether the owner replaces a pod that is only terminating.

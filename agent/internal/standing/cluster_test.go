@@ -177,3 +177,12 @@ func TestAnUnfenceablePodIsNamedAndLeavesItsNodeProtected(t *testing.T) {
 		t.Errorf("a pod with no name or detail is %+v", other)
 	}
 }
+
+func TestAnAgentReportsItsOwnVolumes(t *testing.T) {
+	node := OfAgent("a", core.Status{
+		State: core.Armed, Unfenceable: []core.UnfenceablePod{{UID: "1", Reason: core.ReasonNoShutdown}}, Stuck: []core.StuckVolume{{Volume: "pv-1"}},
+	}).Nodes[0]
+	if node.Reason != core.ReasonSealed || len(node.Unfenceable) != 1 || !strings.Contains(node.Stuck[0].Remedy, "unseal pv-1") {
+		t.Errorf("got %+v", node)
+	}
+}

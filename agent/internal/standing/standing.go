@@ -43,7 +43,7 @@ type Node struct {
 	Backstop core.Backstop `json:"backstop,omitempty"`
 	// Hearing is nil when the node has no recent word on it.
 	Hearing *Hearing `json:"hearing,omitempty"`
-	// Unfenceable lists the pods that a fence leaves running because of their volumes.
+	// Unfenceable lists the pods that would not be released because of their volumes.
 	Unfenceable []UnfenceablePod `json:"unfenceable,omitempty"`
 	// Stuck lists the volumes that stay sealed, because their queues are not proven empty.
 	Stuck []core.StuckVolume `json:"stuck,omitempty"`
@@ -78,6 +78,7 @@ var Troubles = []struct {
 func OfAgent(name core.NodeName, s core.Status) Report {
 	node := Node{Name: name, State: s.State, Incomplete: s.Incomplete, WouldFence: s.WouldFence, Jury: Names(s.Jury)}
 	node.Backstop, node.Hearing = s.Outlook.Backstop, newHearing(node.Jury, s.Outlook.Unheard)
+	node.setVolumes(s.Unfenceable, s.Stuck)
 	node.judge(s.State != core.Armed, s.Reason, s.Detail, s.Trouble)
 	node.Protected = node.Reason == ""
 	summary := "This node is protected."

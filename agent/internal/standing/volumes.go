@@ -18,7 +18,7 @@ import (
 // maxNamed is for how many nodes a report looks up the names of pods, at one request each.
 const maxNamed = 16
 
-// UnfenceablePod is a pod that a fence leaves running, and that is not released.
+// UnfenceablePod is a pod that is not released, because one of its volumes cannot be fenced.
 type UnfenceablePod struct {
 	UID core.PodUID `json:"uid"`
 	// Namespace and Name are empty where they were not looked up, or could not be.
