@@ -28,13 +28,17 @@ type Config struct {
 	// "/proc/1/root" in a privileged pod with hostPID. It has no default.
 	HostRoot string
 	// RunDir is a tmpfs folder that outlives the process, as the caller sees it.
-	// It records which filesystems were shut down.
+	// It records the volumes' transports, their seals, and which were shut down.
 	RunDir string
 	// RuntimeSocket is the host's path of containerd's socket. If it is empty,
 	// the usual places of containerd, k3s, RKE2, k0s and MicroK8s are tried.
 	RuntimeSocket string
 	// OwnNamespace is the Kubernetes namespace whose pods Order.Others spares.
 	OwnNamespace string
+	// MayOpen is asked, at the last moment, whether the order with this serial may still open a
+	// seal onto its queued writes. A process that has stalled may hold an order that a fence has
+	// overtaken. With nil, a seal opens only once its queue has been failed.
+	MayOpen func(serial uint64) bool
 	// Logger may be nil.
 	Logger *slog.Logger
 }
@@ -58,6 +62,8 @@ type Fence struct {
 	mu    sync.Mutex
 	order *Order // nil until the first Enforce
 	holds map[string]*hold
+	// present has the pods that had a cgroup in the last pass.
+	present map[string]bool
 }
 
 // New starts to watch the node. It changes nothing, and needs neither the
@@ -69,13 +75,16 @@ func New(cfg Config) (*Fence, error) {
 	if cfg.Logger == nil {
 		cfg.Logger = slog.New(slog.DiscardHandler)
 	}
+	if cfg.MayOpen == nil {
+		cfg.MayOpen = func(uint64) bool { return false }
+	}
 	f := &Fence{cfg: cfg, wake: newSignal(), changed: newSignal(), stopped: make(chan struct{}), holds: map[string]*hold{}}
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.report.Store(&Report{})
 	f.names = newNames(f.ctx, cfg.HostRoot, f.wake)
 	f.cutter = newCutter(f.ctx, f.wake)
 	f.reaper = newReaper(f.ctx, cfg, f.names, f.wake)
-	f.volumes = volumes.NewKeeper(f.ctx, cfg.HostRoot, cfg.RunDir, f.wake.raise)
+	f.volumes = volumes.NewKeeper(f.ctx, volumes.Config{HostRoot: cfg.HostRoot, RunDir: cfg.RunDir, Pods: f.podCgroups, MayOpen: cfg.MayOpen, Changed: f.wake.raise})
 	f.awaitMounts()
 	f.pass(false)
 	go f.watch()
@@ -89,7 +98,7 @@ func (f *Fence) host(path string) string { return filepath.Join(f.cfg.HostRoot, 
 // to run are let go. The other steps, and the hold, go on in the background.
 // It waits for no task, runtime or disk.
 func (f *Fence) Enforce(order Order) {
-	order.Pods = maps.Clone(order.Pods)
+	order.Pods, order.Sealed = maps.Clone(order.Pods), slices.Clone(order.Sealed)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.ctx.Err() != nil {
@@ -104,13 +113,14 @@ func (f *Fence) Enforce(order Order) {
 func (f *Fence) Report() Report {
 	r := *f.report.Load()
 	r.Problems, r.Present, r.Spent = slices.Clone(r.Problems), slices.Clone(r.Present), slices.Clone(r.Spent)
+	r.Unsafe, r.Stuck = slices.Clone(r.Unsafe), slices.Clone(r.Stuck)
 	return r
 }
 
 // Changed is signalled when the report changes. It serves one receiver.
 func (f *Fence) Changed() <-chan struct{} { return f.changed }
 
-// closeWait is how long Close waits for links that are still being cut.
+// closeWait is how long Close waits for links that are still being cut, and seals being made.
 const closeWait = 2 * time.Second
 
 // Close stops watching. It lifts nothing.
@@ -119,9 +129,11 @@ func (f *Fence) Close() error {
 	f.cancel()
 	f.mu.Unlock()
 	<-f.stopped
-	select {
-	case <-f.cutter.stopped:
-	case <-time.After(closeWait):
+	for _, stopped := range []chan struct{}{f.cutter.stopped, f.volumes.Stopped} {
+		select {
+		case <-stopped:
+		case <-time.After(closeWait):
+		}
 	}
 	return nil
 }
@@ -130,6 +142,13 @@ func (f *Fence) Close() error {
 // caller's network namespace, those that reach them through a Service included,
 // and returns their number. An empty list deletes nothing.
 func DeleteFlows(addrs []netip.Addr) (int, error) { return network.DeleteFlows(addrs) }
+
+// Seals lists the seals that any process has made with this RunDir, and that are in force.
+func Seals(runDir string) ([]Seal, error) { return volumes.Seals(runDir) }
+
+// Unseal opens a volume's seal on an operator's word that the storage refuses this node's
+// writes. The volume's pods are spent from then on.
+func Unseal(hostRoot, runDir, volume string) error { return volumes.Unseal(hostRoot, runDir, volume) }
 
 // signal wakes one goroutine, and folds wake-ups that it has not yet taken.
 type signal chan struct{}

@@ -33,6 +33,7 @@ type hold struct {
 	intact  bool // this pass found the freezer as the last one left it
 	thawed  bool // cgroup v1: Kill has thawed the pod to let its tasks die
 	stopped bool // none of its tasks can run the pod's code
+	sealed  bool // one of its volumes is, so a task may wait in the kernel for as long as that lasts
 	unheld  bool // the freezer refused, so a new task could
 
 	asked time.Time // when tasks were found in the unnamed pod
@@ -68,7 +69,7 @@ func (h *hold) pause(now time.Time) {
 	tasks, err := h.pod.Tasks()
 	h.err = errors.Join(h.err, err)
 	// A task that joins a frozen cgroup never returns to user space.
-	h.stopped = err == nil && len(tasks) == 0 || h.stopped && h.intact
+	h.stopped = err == nil && (len(tasks) == 0 || h.parked(tasks)) || h.stopped && h.intact
 	h.live = tasks
 	if h.unrest.IsZero() {
 		h.unrest = now
@@ -97,6 +98,7 @@ func (h *hold) kill(now time.Time) {
 	// A late starter that the freezer caught has run nothing, so the pod stays
 	// stopped while it dies.
 	h.stopped = h.stopped && err == nil && (h.intact || h.thawed) && now.Sub(h.unrest) < stuckAfter
+	h.stopped = h.stopped || err == nil && h.parked(h.live) && !slices.ContainsFunc(h.live, survives)
 	h.err = errors.Join(h.err, err)
 	if h.thawed {
 		if !slices.ContainsFunc(h.live, survives) {
@@ -110,7 +112,14 @@ func (h *hold) kill(now time.Time) {
 	h.err = errors.Join(h.err, err)
 }
 
-func survives(task int) bool { return !proc.Pending(task, unix.SIGKILL) && !proc.Finished(task) }
+func survives(task int) bool { return !proc.Doomed(task) }
+
+// parked reports whether the tasks wait in the kernel, in a pod with a sealed volume. They cannot
+// end until that is opened or failed, which in turn needs the pod to count as stopped. They
+// run none of the pod's code again, and what their last call writes is behind the seal.
+func (h *hold) parked(tasks []int) bool {
+	return h.sealed && !slices.ContainsFunc(tasks, func(task int) bool { return !proc.Asleep(task) })
+}
 
 // lift reports whether the hold is gone. A pod that the kubelet has told to stop
 // while it was frozen is killed first: it would run its shutdown code late.

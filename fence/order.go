@@ -1,5 +1,7 @@
 package fence
 
+import "github.com/picket-dev/picket/fence/internal/volumes"
+
 // PodUID names a pod as its cgroup does: by the API's UID or, for a static
 // pod, by the hash that the kubelet gave it.
 type PodUID string
@@ -15,8 +17,8 @@ const (
 	Pause
 	// Kill ends the pod's processes, cuts its network and keeps it from starting.
 	Kill
-	// Discard is Kill, and also shuts down the filesystems of block volumes that
-	// only discarded pods use, without flushing. Such a pod cannot resume.
+	// Discard is Kill, and also gives up the volumes that only discarded pods use, with
+	// their unwritten pages: it fails their queues or shuts them down. Such a pod cannot resume.
 	Discard
 )
 
@@ -29,19 +31,50 @@ type Order struct {
 	// Others applies to every other pod cgroup, empty and future ones included.
 	// It never applies to static pods or to pods of Config.OwnNamespace.
 	Others Action
+	// Sealed lists the stopped pods that may be replaced at any moment. The traffic of their
+	// volumes is dropped. Unless they are discarded, a later order lets the queued writes go on.
+	Sealed []PodUID `json:",omitempty"`
 }
 
 // Report says how far an Order has been carried out.
 type Report struct {
 	// Serial is that of the order which the report describes.
 	Serial uint64
-	// Verified means that the kernel shows no task that could run in any pod that
-	// the order stops, and that the volumes of discarded pods are shut down.
+	// Stopped means that the kernel shows no task that could run in any pod that the
+	// order stops, and that their volumes have been looked at.
+	Stopped bool
+	// Unsafe lists the sealed and discarded pods whose queued writes could still reach a volume.
+	Unsafe []PodUID
+	// Verified means Stopped, with no pod unsafe.
 	Verified bool
 	// Problems says, for people, what is not verified and what else went wrong.
 	Problems []string
-	// Present lists the pods that have a cgroup or a mounted volume on the node.
+	// Present lists the pods that have a cgroup, a mounted volume or a seal on the node.
 	Present []PodUID
 	// Spent lists the present pods that have lost a volume to Discard.
 	Spent []PodUID
+	// Stuck lists the volumes of discarded pods that stay sealed.
+	Stuck []StuckVolume
+	// Survey is nil until the node's volumes have been traced. It must not be changed.
+	Survey *Survey
 }
+
+type (
+	// Survey says what a fence could do about each of the node's volumes.
+	Survey = volumes.Survey
+	// Volume is one of them.
+	Volume = volumes.Volume
+	// StuckVolume is one whose queue is not proven empty.
+	StuckVolume = volumes.Stuck
+	// Seal is a seal that is in force.
+	Seal = volumes.Seal
+	// Obstacle is why a volume cannot be fenced.
+	Obstacle = volumes.Obstacle
+)
+
+// The obstacles.
+const (
+	UnknownTransport = volumes.UnknownTransport
+	NoShutdown       = volumes.NoShutdown
+	SharedWithHost   = volumes.SharedWithHost
+)

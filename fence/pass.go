@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/picket-dev/picket/fence/internal/cgroups"
+	"github.com/picket-dev/picket/fence/internal/volumes"
 )
 
 const (
@@ -34,7 +35,7 @@ type plan struct {
 // Only a fresh order lifts holds that this Fence did not make: a process that
 // wakes from a stall must not undo what its guard did meanwhile.
 func (f *Fence) pass(fresh bool) plan {
-	report := Report{Verified: f.order != nil}
+	report := Report{Stopped: f.order != nil}
 	tree, err := cgroups.Open(f.host("/sys/fs/cgroup"))
 	var inv cgroups.Inventory
 	if err == nil {
@@ -43,7 +44,7 @@ func (f *Fence) pass(fresh bool) plan {
 	p := plan{dirs: inv.Parents, next: idleTick}
 	if err != nil {
 		report.Problems = append(report.Problems, err.Error())
-		report.Verified = report.Verified && !f.order.stopsAny()
+		report.Stopped = report.Stopped && !f.order.stopsAny()
 	}
 	if len(inv.Parents) == 0 || err != nil {
 		p.next = searchTick
@@ -56,6 +57,10 @@ func (f *Fence) pass(fresh bool) plan {
 			f.names.refresh.raise()
 		}
 	}
+	if !maps.Equal(present, f.present) {
+		f.present = present
+		f.volumes.Resurvey()
+	}
 	if f.order == nil {
 		f.reaper.update(present, nil)
 	} else {
@@ -66,14 +71,16 @@ func (f *Fence) pass(fresh bool) plan {
 			own = tree.Own(inv.Pods)
 		}
 		if f.order.Pods[PodUID(own)] != Run {
-			report.Verified = false
+			report.Stopped = false
 			report.Problems = append(report.Problems, fmt.Sprintf("pod %s: not stopped, because picket runs in it", own))
 		}
 		f.freeze(inv.Pods, PodUID(own), fresh)
 		f.identify(PodUID(own))
-		f.discard(PodUID(own), fresh)
+		f.guardVolumes(PodUID(own), fresh)
 		f.findNetworks()
 		f.stop()
+		// Which pods still have tasks is known only now.
+		f.guardVolumes(PodUID(own), false)
 		f.reap(present)
 		f.lift()
 		if problem := f.cut(fresh); problem != "" {
@@ -83,7 +90,7 @@ func (f *Fence) pass(fresh bool) plan {
 			h := f.holds[path]
 			p.dirs = append(p.dirs, h.pod.Dirs()...)
 			p.next = min(p.next, h.next())
-			report.Verified = report.Verified && h.verified()
+			report.Stopped = report.Stopped && h.verified()
 			if problem := h.problem(); problem != "" {
 				report.Problems = append(report.Problems, fmt.Sprintf("pod %s: %s", h.pod.UID, problem))
 			}
@@ -93,14 +100,10 @@ func (f *Fence) pass(fresh bool) plan {
 		f.awaitMounts()
 	}
 	mounts := f.volumes.Status()
-	report.Verified = report.Verified && mounts.Safe
+	report.Stopped = report.Stopped && !mounts.Pending
 	report.Problems = slices.Concat(report.Problems, mounts.Problems, f.reaper.currentProblems())
-	for _, uid := range mounts.Present {
-		report.Present = append(report.Present, PodUID(uid))
-	}
-	for _, uid := range mounts.Spent {
-		report.Spent = append(report.Spent, PodUID(uid))
-	}
+	report.Present, report.Spent, report.Unsafe = podSet(report.Present, mounts.Present), podSet(nil, mounts.Spent), podSet(nil, mounts.Unsafe)
+	report.Verified, report.Stuck, report.Survey = report.Stopped && len(report.Unsafe) == 0, mounts.Stuck, mounts.Survey
 	f.publish(report)
 	return p
 }
@@ -113,11 +116,27 @@ func (f *Fence) awaitMounts() {
 	}
 }
 
+func podSet(pods []PodUID, more []string) []PodUID {
+	for _, uid := range more {
+		pods = append(pods, PodUID(uid))
+	}
+	slices.Sort(pods)
+	return slices.Compact(pods)
+}
+
+// podCgroups lists the pods for a survey of their volumes. Where that fails, a pass says why.
+func (f *Fence) podCgroups() map[string]volumes.Pod {
+	pods := map[string]volumes.Pod{}
+	if tree, err := cgroups.Open(f.host("/sys/fs/cgroup")); err == nil {
+		inv, _ := tree.Scan()
+		for _, pod := range inv.Pods {
+			pods[pod.UID] = pod
+		}
+	}
+	return pods
+}
+
 func (f *Fence) publish(r Report) {
-	slices.Sort(r.Present)
-	r.Present = slices.Compact(r.Present)
-	slices.Sort(r.Spent)
-	r.Spent = slices.Compact(r.Spent)
 	if old := f.report.Swap(&r); !reflect.DeepEqual(*old, r) {
 		f.changed.raise()
 	}

@@ -2,11 +2,13 @@ package fence
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/picket-dev/picket/fence/internal/cgroups"
 	"github.com/picket-dev/picket/fence/internal/network"
 	"github.com/picket-dev/picket/fence/internal/proc"
+	"github.com/picket-dev/picket/fence/internal/volumes"
 )
 
 // The steps of a pass, in their order.
@@ -61,22 +63,33 @@ func (f *Fence) identify(own PodUID) {
 	}
 }
 
-// discard starts to shut volumes down. A pod may have mounts and no cgroup.
-func (f *Fence) discard(own PodUID, fresh bool) {
-	discarded := map[string]bool{}
-	for _, uid := range f.volumes.Status().Present {
-		if action, _ := f.actionFor(PodUID(uid), own); action == Discard {
-			discarded[uid] = true
-		}
+// guardVolumes starts to seal volumes, and to give them up. A pod may have mounts and no cgroup.
+func (f *Fence) guardVolumes(own PodUID, fresh bool) {
+	fates := map[string]volumes.Fate{}
+	fate := func(uid string, action Action) volumes.Fate {
+		return volumes.Fate{Sealed: action != Run && slices.Contains(f.order.Sealed, PodUID(uid)), Discarded: action == Discard}
+	}
+	status := f.volumes.Status()
+	// The order's own pods come first, so that they need not wait for a reading of the mount table.
+	for uid := range f.order.Pods {
+		action, _ := f.actionFor(uid, own)
+		fates[string(uid)] = fate(string(uid), action)
+	}
+	for _, uid := range status.Present {
+		action, _ := f.actionFor(PodUID(uid), own)
+		fates[uid] = fate(uid, action)
 	}
 	ran := fresh
 	for _, h := range f.holds {
-		if delete(discarded, h.pod.UID); h.action == Discard && !h.unnamed {
-			discarded[h.pod.UID] = true
-			ran = ran || !h.asked.IsZero()
+		h.sealed = slices.Contains(status.Sealed, h.pod.UID)
+		held := fate(h.pod.UID, h.action)
+		held.Tasks = held.Discarded && (len(h.live) > 0 || !h.stopped)
+		if delete(fates, h.pod.UID); !h.unnamed {
+			fates[h.pod.UID] = held
+			ran = ran || held.Discarded && !h.asked.IsZero()
 		}
 	}
-	f.volumes.Discard(discarded, ran)
+	f.volumes.Enforce(volumes.Order{Serial: f.order.Serial, Fates: fates}, ran)
 }
 
 // findNetworks pins the pods' network namespaces while processes still lead to

@@ -9,7 +9,9 @@ import (
 	"math"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/renameio/v2"
@@ -176,7 +178,7 @@ func TestDiscardLeavesWhatIsNotThePodsAlone(t *testing.T) {
 			n.mount(d.device, hostDir, d.kind, 0)
 			return p.publish(kubelet, "csi", hostDir+"/pv")
 		}},
-		"a folder of a disk that only the driver sees": {mount: func(n *node, d disk, p, _ *pod) string {
+		"a folder of a disk that only the driver sees": {problem: "only a folder", mount: func(n *node, d disk, p, _ *pod) string {
 			n.mount(d.device, hostDir, d.kind, 0)
 			defer func() { must(n, unix.Unmount(hostDir, 0)) }()
 			return p.publish(kubelet, "csi", hostDir+"/pv")
@@ -198,6 +200,18 @@ func TestDiscardLeavesWhatIsNotThePodsAlone(t *testing.T) {
 			n.mount(d.device, kubelet, d.kind, 0)
 			return p.publish(kubelet, "csi", kubelet+"/pv")
 		}},
+		"a disk that holds the kubelet's plugins": {mount: func(n *node, d disk, p, _ *pod) string {
+			n.mount(d.device, kubelet+"/plugins", d.kind, 0)
+			return p.publish(kubelet, "csi", kubelet+"/plugins/pv")
+		}},
+		"a disk that holds the kubelet's pods": {mount: func(n *node, d disk, p, _ *pod) string {
+			n.mount(d.device, kubelet+"/pods", d.kind, 0)
+			return p.publish(kubelet, "csi", kubelet+"/pods/pv")
+		}},
+		"a disk beside the kubelet's folder": {problem: "also mounted at", mount: func(n *node, d disk, p, _ *pod) string {
+			n.mount(d.device, kubelet+"-data", d.kind, 0)
+			return p.publish(kubelet, "csi", kubelet+"-data")
+		}},
 		"a shared volume": {problem: "is not discarded", mount: func(n *node, d disk, p, spared *pod) string {
 			staged := n.stage(kubelet, d)
 			spared.publish(kubelet, "csi", staged)
@@ -216,7 +230,14 @@ func TestDiscardLeavesWhatIsNotThePodsAlone(t *testing.T) {
 			n := newNode(t)
 			p, spared := n.pod(), n.pod()
 			dir := c.mount(n, n.disk("ext4"), p, spared)
-			r := n.enforce(n.fence(), Order{Serial: 1, Pods: map[PodUID]Action{spared.uid: Run}, Others: Discard})
+			f := n.fence()
+			n.survey(f)
+			f.Enforce(Order{Serial: 1, Pods: map[PodUID]Action{spared.uid: Run}, Others: Discard})
+			r := n.awaitReport(f, "stopped", func(r Report) bool { return r.Stopped && r.Serial == 1 })
+			// What could move, and is not shut down, must keep its pod from being released.
+			if unsafe := slices.Contains(r.Unsafe, p.uid); unsafe != (c.problem != "") || r.Verified == unsafe {
+				t.Errorf("report: %+v", r)
+			}
 			if !writable(dir) || len(r.Spent) > 0 {
 				t.Errorf("it was shut down: %+v", r)
 			}
@@ -252,18 +273,74 @@ func TestCoveredOrHungMountHarmsNoOther(t *testing.T) {
 	}
 }
 
-func TestVolumeThatCannotBeShutDownIsNotVerified(t *testing.T) {
-	n := newNode(t)
-	other, raw := n.pod(), n.pod()
-	other.publish(kubelet, "csi", n.stage(kubelet, n.disk("ext2")))
-	n.mount("tmpfs", kubelet+"/plugins/kubernetes.io/csi/volumeDevices/publish/pv/"+string(raw.uid), "tmpfs", 0)
-	f := n.fence()
-	for uid, problem := range map[PodUID]string{other.uid: "it is ext2", raw.uid: "raw block"} {
-		f.Enforce(Order{Pods: map[PodUID]Action{uid: Discard}})
-		if r := n.awaitReport(f, problem, mentions(problem)); r.Verified {
-			t.Errorf("report: %+v", r)
+// survey waits for the fence's first survey, and returns its volumes by pod.
+func (n *node) survey(f *Fence) map[PodUID]Volume {
+	n.Helper()
+	volumes := map[PodUID]Volume{}
+	for _, v := range n.awaitReport(f, "the volumes are traced", func(r Report) bool { return r.Survey != nil }).Survey.Volumes {
+		for _, uid := range v.Pods {
+			volumes[PodUID(uid)] = v
 		}
 	}
+	return volumes
+}
+
+// mapDevice gives the pod a raw block volume, as the kubelet does.
+func (p *pod) mapDevice(device string) string {
+	file := kubelet + "/plugins/kubernetes.io/csi/volumeDevices/pv-raw/dev/" + string(p.uid)
+	must(p.n, os.MkdirAll(filepath.Dir(file), 0o755))
+	must(p.n, os.WriteFile(file, nil, 0o600))
+	must(p.n, unix.Mount(device, file, "", unix.MS_BIND, ""))
+	p.n.Cleanup(func() { _ = unix.Unmount(file, unix.MNT_DETACH) })
+	return file
+}
+
+func TestVolumesAreJudgedPodByPod(t *testing.T) {
+	n := newNode(t)
+	other, raw, good := n.pod(), n.pod(), n.pod()
+	other.publish(kubelet, "csi", n.stage(kubelet, n.disk("ext2")))
+	raw.mapDevice(n.disk("ext4").device)
+	published := good.publish(kubelet, "csi", n.stage(kubelet, n.disk("ext4")))
+
+	f := n.fence()
+	volumes := n.survey(f)
+	for uid, detail := range map[PodUID]string{other.uid: "it is ext2", raw.uid: "it is raw block"} {
+		if v := volumes[uid]; v.Obstacle != NoShutdown || !strings.Contains(v.Detail, detail) {
+			t.Errorf("want %q beforehand, and the survey has %+v", detail, v)
+		}
+	}
+	if v := volumes[good.uid]; v.Obstacle != "" || !v.Direct || volumes[raw.uid].Name != "pv-raw" {
+		t.Errorf("the survey has %+v", volumes)
+	}
+
+	f.Enforce(Order{Serial: 1, Others: Discard})
+	want := slices.Sorted(slices.Values([]PodUID{other.uid, raw.uid}))
+	r := n.awaitReport(f, "only those two are unsafe", func(r Report) bool { return r.Stopped && slices.Equal(r.Unsafe, want) })
+	if r.Verified || writable(published) {
+		t.Errorf("report: %+v", r)
+	}
+}
+
+func TestAnyStagingPathIsTheVolumesOwn(t *testing.T) {
+	n := newNode(t)
+	d, p, staged := n.disk("ext4"), n.pod(), kubelet+"/plugins/vendor.example.com/mounts/17"
+	n.mount(d.device, staged, d.kind, 0)
+	p.publish(kubelet, "csi", staged)
+	if r := n.enforce(n.fence(), Order{Serial: 1, Others: Discard}); writable(staged) {
+		t.Errorf("it was not shut down: %+v", r)
+	}
+}
+
+func TestOnlyAPodThatRunsIsKnownToHaveAllItsVolumes(t *testing.T) {
+	n := newNode(t)
+	p, f := n.pod(), n.fence()
+	p.publish(kubelet, "csi", n.stage(kubelet, n.disk("ext4")))
+	r := n.awaitReport(f, "the volume is seen", func(r Report) bool { return r.Survey != nil && len(r.Survey.Volumes) == 1 })
+	if len(r.Survey.Started) > 0 {
+		t.Errorf("with no process, the survey is %+v", r.Survey)
+	}
+	p.writer()
+	n.awaitReport(f, "the pod has started", func(r Report) bool { return slices.Contains(r.Survey.Started, string(p.uid)) })
 }
 
 func TestSpentLastsUntilTheLastUnmount(t *testing.T) {

@@ -1,6 +1,6 @@
 // Package network cuts pods off: it takes their links down, blocks their
-// addresses, and deletes their conntrack flows. It never changes a link of the
-// host, and never takes one of the host's addresses for a pod's.
+// addresses, deletes their conntrack flows, and seals their storage traffic.
+// It never changes a link of the host, and never takes one of the host's addresses for a pod's.
 package network
 
 import (

@@ -58,6 +58,11 @@ func (s *socket) receive() ([]syscall.NetlinkMessage, error) {
 
 // dump hands each entry's attributes to visit, which must not keep them.
 func (s *socket) dump(request []byte, visit func(attrs []byte) error) error {
+	return s.each(request, func(entry []byte) error { return visit(entry[min(nfgenmsgLen, len(entry)):]) })
+}
+
+// each hands every answer to a dump request to visit, which must not keep it.
+func (s *socket) each(request []byte, visit func(entry []byte) error) error {
 	if err := s.send(request); err != nil {
 		return err
 	}
@@ -70,7 +75,7 @@ func (s *socket) dump(request []byte, visit func(attrs []byte) error) error {
 			if m.Header.Type == unix.NLMSG_DONE || m.Header.Type == unix.NLMSG_ERROR {
 				return errorIn(m)
 			}
-			if err := visit(m.Data[min(nfgenmsgLen, len(m.Data)):]); err != nil {
+			if err := visit(m.Data); err != nil {
 				return err
 			}
 		}

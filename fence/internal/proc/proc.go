@@ -2,7 +2,6 @@
 package proc
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -74,19 +73,9 @@ func Describe(id int) string {
 func Oldest(pids []int) int {
 	oldest, since := 0, uint64(0)
 	for _, pid := range pids {
-		stat, err := os.ReadFile(Path(pid, "stat"))
-		if err != nil {
-			continue
-		}
-		// The name may hold anything, so fields count from its closing bracket.
-		fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-		const startTime = 19
-		if len(fields) <= startTime {
-			continue
-		}
-		start, err := strconv.ParseUint(string(fields[startTime]), 10, 64)
-		if err == nil && (oldest == 0 || start < since || start == since && pid < oldest) {
-			oldest, since = pid, start
+		p, found := Find(pid)
+		if found && (oldest == 0 || p.Start < since || p.Start == since && pid < oldest) {
+			oldest, since = pid, p.Start
 		}
 	}
 	return oldest

@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/fence/internal/outside"
+	"github.com/picket-dev/picket/fence/internal/transport"
 )
 
 // An ext4 filesystem that has been shut down still has two ways to write.
@@ -15,7 +18,7 @@ import (
 // drain closes the first. Metadata that the journal has committed waits in the
 // device's own cache, which the shutdown does not reach and nothing can drop. Now
 // it only repeats the journal; after a release it would undo the next owner's work.
-func drain(hostRoot string, id deviceID) error {
+func drain(hostRoot string, id transport.Device) error {
 	link, err := os.Readlink(filepath.Join(hostRoot, "sys/dev/block", id.String()))
 	if err != nil {
 		return err
@@ -34,6 +37,22 @@ func drain(hostRoot string, id deviceID) error {
 	}
 	return device.Sync()
 }
+
+// drainAnywhere is drain, also for a caller that may not open the device.
+func drainAnywhere(hostRoot string, id transport.Device) error {
+	if err := drain(hostRoot, id); !errors.Is(err, unix.EPERM) {
+		return err
+	}
+	return drainOutside.Run(hostRoot, id.String())
+}
+
+var drainOutside = outside.Define("picket-drain", func(hostRoot, number string) error {
+	id, err := transport.ParseDevice(number)
+	if err != nil {
+		return err
+	}
+	return drain(hostRoot, id)
+})
 
 // writersWait is how long the pods, which are being killed, get to close their files.
 const writersWait = 500 * time.Millisecond

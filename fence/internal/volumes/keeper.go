@@ -4,70 +4,158 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
-
-	"github.com/moby/sys/mountinfo"
 )
 
-// retryAfter is the wait before a failed shutdown is tried again.
-const retryAfter = time.Second
+const (
+	// retryAfter is the wait before a failed shutdown is tried again.
+	retryAfter = time.Second
+	// sealTick is how often seals are asserted, since a firewall reload flushes every table.
+	sealTick = 200 * time.Millisecond
+	// A survey that awaits something is repeated after firstResurvey, and then ever
+	// more rarely. That also finds new paths and connections.
+	firstResurvey = 250 * time.Millisecond
+	lastResurvey  = 30 * time.Second
+)
+
+// Fate is what an order means for one pod's volumes.
+type Fate struct {
+	// Sealed pods may be replaced at any moment, so their volumes are sealed whatever else that stalls.
+	Sealed bool
+	// Discarded pods give their volumes up, where that costs nobody else theirs.
+	Discarded bool
+	// Tasks means that a stopped pod still has some, which may be in the middle of a write.
+	Tasks bool
+}
+
+func (f Fate) stopped() bool { return f.Sealed || f.Discarded }
+func (f Fate) free() bool    { return !f.stopped() }
+
+// Order gives the fate of every pod whose fate is known.
+type Order struct {
+	Serial uint64
+	Fates  map[string]Fate
+}
+
+func (o Order) some(pods []string, test func(Fate) bool) bool {
+	return slices.ContainsFunc(pods, func(uid string) bool { return test(o.Fates[uid]) })
+}
+
+// Stuck is a volume that stays sealed, because its queue is not proven empty.
+type Stuck struct{ Volume, Cause, Remedy string }
 
 // Status describes the node's volumes at one reading of the mount table.
 type Status struct {
-	// Safe means that no discarded pod has dirty pages that could reach a volume
-	// after it has moved.
-	Safe           bool
+	// Pending means that the order has changed since in a way that needs another look.
+	Pending bool
+	// Unsafe lists the sealed and discarded pods whose queued writes could still reach a volume.
+	Unsafe []string
+	// Sealed lists the pods that have a seal in force.
+	Sealed         []string
+	Stuck          []Stuck
 	Problems       []string
 	Present, Spent []string
+	// Survey is nil until the first is done.
+	Survey *Survey
 }
 
-// Keeper watches the host's mounts and shuts filesystems down. No method waits
-// for a disk.
+// Config says where a Keeper finds things.
+type Config struct {
+	HostRoot, RunDir string
+	// Pods lists the pods that have a cgroup.
+	Pods func() map[string]Pod
+	// MayOpen is asked, at the last moment, whether an order may still open a seal onto its queue.
+	MayOpen func(serial uint64) bool
+	// Changed is called after each new Status.
+	Changed func()
+}
+
+// Keeper watches the host's mounts, and carries orders out. No method waits for a disk.
 type Keeper struct {
-	hostRoot, runDir string
-	changed          func()
-	work             chan struct{}
+	cfg          Config
+	files        files
+	work, survey chan struct{}
+	// Stopped is closed once the context has ended, and no seal will be written or removed any more.
+	Stopped  chan struct{}
+	surveyed atomic.Pointer[surveyed]
 
-	mu        sync.Mutex
-	discarded map[string]bool
-	status    Status
-	waiting   []chan struct{}
-	attempts  map[string]*attempt // by record name
+	// These belong to the goroutine that makes the rounds.
+	shutdowns map[string]*shutdown
+	seals     map[string]*seal
+
+	mu sync.Mutex
+	// order is nil until the first, and nothing is touched until then.
+	order   *Order
+	status  Status
+	waiting []chan struct{}
 }
 
-type attempt struct {
-	record       record
-	ended        time.Time
-	err, saveErr error
-}
-
-// NewKeeper calls changed after each new Status, until ctx ends.
-func NewKeeper(ctx context.Context, hostRoot, runDir string, changed func()) *Keeper {
-	k := &Keeper{hostRoot: hostRoot, runDir: runDir, changed: changed, work: make(chan struct{}, 1), attempts: map[string]*attempt{}}
-	go watchMounts(ctx, k.mountTable(), k.poke)
-	go func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-k.work:
-				k.round()
-			}
-		}
-	}()
+// NewKeeper works until ctx ends.
+func NewKeeper(ctx context.Context, cfg Config) *Keeper {
+	k := &Keeper{
+		cfg: cfg, files: files(cfg.RunDir), work: make(chan struct{}, 1), survey: make(chan struct{}, 1), Stopped: make(chan struct{}),
+		shutdowns: map[string]*shutdown{}, seals: map[string]*seal{},
+	}
+	go watchMounts(ctx, mountTable(cfg.HostRoot), func() { k.poke(); k.Resurvey() })
+	go k.surveyForever(ctx)
+	go k.run(ctx)
 	return k
 }
 
-func (k *Keeper) mountTable() string { return filepath.Join(k.hostRoot, "proc/1/mountinfo") }
-
-func (k *Keeper) poke() {
+func wake(c chan struct{}) {
 	select {
-	case k.work <- struct{}{}:
+	case c <- struct{}{}:
 	default:
+	}
+}
+
+func (k *Keeper) poke() { wake(k.work) }
+
+// Resurvey asks for a new survey.
+func (k *Keeper) Resurvey() { wake(k.survey) }
+
+func (k *Keeper) run(ctx context.Context) {
+	defer close(k.Stopped)
+	for again := (<-chan time.Time)(nil); ; {
+		select {
+		case <-ctx.Done():
+			for _, s := range k.seals {
+				s.unpin()
+			}
+			return
+		case <-k.work:
+		case <-again:
+		}
+		if again = nil; ctx.Err() == nil && k.round() {
+			again = time.After(sealTick)
+		}
+	}
+}
+
+func (k *Keeper) surveyForever(ctx context.Context) {
+	s := surveyor{hostRoot: k.cfg.HostRoot, files: k.files, pods: k.cfg.Pods, started: map[string]bool{}}
+	pause := firstResurvey
+	for again := (<-chan time.Time)(nil); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-k.survey:
+			pause = firstResurvey
+		case <-again:
+			pause = min(2*pause, lastResurvey)
+		}
+		// A table that cannot be read is reported by the round.
+		result, unsettled, err := s.survey()
+		if err == nil {
+			k.surveyed.Store(result)
+			k.poke()
+		}
+		if again = nil; unsettled {
+			again = time.After(pause)
+		}
 	}
 }
 
@@ -81,18 +169,22 @@ func (k *Keeper) Refresh() <-chan struct{} {
 	return done
 }
 
-// Discard names all discarded pods, which must have been told to freeze. A new
-// one that could have written makes Status unsafe until it has been looked at.
-func (k *Keeper) Discard(pods map[string]bool, couldHaveWritten bool) {
+// Enforce replaces the order. The pods that it seals or discards must have been told to
+// freeze. A new one that could have written makes Status pending until it has been looked at.
+func (k *Keeper) Enforce(order Order, couldHaveWritten bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if maps.Equal(pods, k.discarded) {
-		return
+	var old Order
+	if k.order != nil {
+		if old = *k.order; old.Serial == order.Serial && maps.Equal(old.Fates, order.Fates) {
+			return
+		}
 	}
-	for uid := range pods {
-		k.status.Safe = k.status.Safe && (k.discarded[uid] || !couldHaveWritten)
+	for uid, fate := range order.Fates {
+		stricter := fate.Sealed && !old.Fates[uid].Sealed || fate.Discarded && !old.Fates[uid].Discarded
+		k.status.Pending = k.status.Pending || stricter && couldHaveWritten
 	}
-	k.discarded = pods
+	k.order = &order
 	k.poke()
 }
 
@@ -100,127 +192,112 @@ func (k *Keeper) Discard(pods map[string]bool, couldHaveWritten bool) {
 func (k *Keeper) Status() Status {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	s := k.status
-	s.Safe = s.Safe || len(k.discarded) == 0
-	return s
+	return k.status
 }
 
-func (k *Keeper) readTable() (table, error) {
-	file, err := os.Open(k.mountTable())
-	if err != nil {
-		return table{}, err
-	}
-	defer func() { _ = file.Close() }()
-	mounts, err := mountinfo.GetMountsFromReader(file, nil)
-	return classify(mounts), err
+// round is one look at the mount table and the records, and all that is then due.
+type round struct {
+	*Keeper
+	// orders is empty, and active false, for a Keeper that has had no order.
+	orders Order
+	active bool
+	table  table
+	// findings has those of the table's volumes that have been traced, and matter.
+	findings map[string]*finding
+	result   Status
 }
 
-func (k *Keeper) round() {
+// round reports whether another is due without any news.
+func (k *Keeper) round() (again bool) {
 	k.mu.Lock()
-	waiting, discarded := k.waiting, k.discarded
+	waiting, order := k.waiting, k.order
 	k.waiting = nil
 	k.mu.Unlock()
+
+	r := round{Keeper: k, active: order != nil}
+	if r.active {
+		r.orders = *order
+	}
 	// Records first: one that is newer than the table must not be taken for stale.
-	records, problems := loadRecords(k.runDir)
-	t, err := k.readTable()
+	spent, badSpent := loadAll[spentRecord](k.files, spentRecords)
+	sealed, badSeals := loadAll[sealRecord](k.files, sealRecords)
+	var err error
+	if r.table, err = readTable(k.cfg.HostRoot); err == nil {
+		r.result = Status{Problems: slices.Concat(badSpent, badSeals), Present: r.table.pods}
+		r.identify()
+		r.keepSeals(sealed)
+		r.shutDown(spent)
+		r.result.Present = slices.Concat(r.result.Present, r.result.Spent)
+		slices.Sort(r.result.Problems)
+	}
 
 	k.mu.Lock()
 	switch {
-	case !maps.Equal(discarded, k.discarded):
+	case order != k.order:
 		// The order changed meanwhile, and its round is due already.
 		k.waiting, waiting = append(k.waiting, waiting...), nil
 	case err != nil:
-		k.status.Safe, k.status.Problems = false, []string{"read the host's mounts: " + err.Error()}
-		time.AfterFunc(retryAfter, k.poke)
+		stops := r.orders.some(slices.Collect(maps.Keys(r.orders.Fates)), Fate.stopped)
+		k.status.Pending, k.status.Problems = stops, []string{"read the host's mounts: " + err.Error()}
 	default:
-		k.status = Status{Safe: true, Problems: problems, Present: t.pods}
-		k.discard(t)
-		k.account(t, records)
+		k.status = r.result
 	}
-	stale := err == nil && maps.Equal(discarded, k.discarded) && discarded != nil
 	k.mu.Unlock()
-	for _, r := range records {
-		if stale && r.mountedAs(k.hostRoot, t) == nil {
-			_ = os.Remove(filepath.Join(k.runDir, r.name())) // A record that stays is ignored.
-		}
-	}
 	for _, done := range waiting {
 		close(done)
 	}
-	k.changed()
+	k.cfg.Changed()
+	return err != nil || r.active && (len(r.result.Sealed) > 0 || len(r.result.Unsafe) > 0)
 }
 
-// discard gives each filesystem a goroutine, so that one hung device stalls no other.
-func (k *Keeper) discard(t table) {
-	s := &k.status
-	for uid, path := range t.raw {
-		if k.discarded[uid] {
-			s.Safe = false
-			s.Problems = append(s.Problems, fmt.Sprintf("pod %s: the raw block volume %q cannot be shut down", uid, path))
+// identify joins the table, which is fresh, with the latest survey, which may not be.
+func (r *round) identify() {
+	latest := r.surveyed.Load()
+	if latest == nil {
+		latest = &surveyed{}
+	} else {
+		r.result.Survey = &latest.Survey
+	}
+	r.findings = map[string]*finding{}
+	for key, fs := range r.table.byKey {
+		if fs.name == "" {
+			continue
+		}
+		switch found := latest.findings[key]; {
+		case found != nil:
+			current := *found
+			current.Pods, current.failsHost = fs.pods, found.failsHost || fs.foreign != ""
+			r.findings[key] = &current
+		case !slices.Contains(latest.harmless, key):
+			// Nothing is given up on the word of another process's record, but it may be sealed.
+			f := newFinding(fs, r.files.way(key))
+			f.Obstacle, f.Detail, f.failsHost = UnknownTransport, "it has not been traced yet", true
+			r.findings[key] = f
 		}
 	}
-	for _, fs := range t.filesystems {
-		v := fs.judge(k.discarded)
-		if v.shutDown {
-			a := k.attempt(fs)
-			switch {
-			case a.ended.IsZero():
-				v.problem, v.unsafe = "the kernel has not finished", true
-			case a.err != nil:
-				v.problem, v.unsafe = a.err.Error(), true
-			case a.saveErr != nil:
-				s.Problems = append(s.Problems, fmt.Sprintf("volume %s is shut down, but a restart would forget it: %v", fs.source, a.saveErr))
-			}
-		}
-		s.Safe = s.Safe && !v.unsafe
-		if v.problem != "" {
-			s.Problems = append(s.Problems, fmt.Sprintf("volume %s of pod %s is not shut down: %s", fs.source, fs.pods[0], v.problem))
-		}
-	}
-	slices.Sort(s.Problems)
 }
 
-func (k *Keeper) attempt(fs *filesystem) *attempt {
-	r := record{Version: recordVersion, Device: fs.id, Instance: instance(k.hostRoot, fs), Pods: fs.pods}
-	last := k.attempts[r.name()]
-	if last != nil && (last.err == nil || time.Since(last.ended) < retryAfter) {
-		return last
+// unsafe notes that a volume's queued writes are not kept from it.
+func (r *round) unsafe(f *finding, why string) {
+	for _, uid := range f.Pods {
+		if r.orders.Fates[uid].stopped() {
+			r.result.Unsafe = append(r.result.Unsafe, uid)
+			r.result.Problems = append(r.result.Problems, fmt.Sprintf("volume %s of pod %s is not fenced: %s", f.Name, uid, why))
+		}
 	}
-	a := &attempt{record: r}
-	k.attempts[r.name()] = a
-	go func() {
-		// RunDir is meant to be a tmpfs. If it hangs all the same, the shutdown goes ahead.
-		saved := make(chan error, 1)
-		go func() { saved <- r.save(k.runDir) }()
-		saveErr := os.ErrDeadlineExceeded
-		select {
-		case saveErr = <-saved:
-		case <-time.After(retryAfter / 4):
-		}
-		err := shutDown(k.hostRoot, fs)
-		k.mu.Lock()
-		a.ended, a.err, a.saveErr = time.Now(), err, saveErr
-		k.mu.Unlock()
-		k.poke()
-		if err != nil {
-			time.AfterFunc(retryAfter, k.poke)
-		}
-	}()
-	return a
 }
 
-// account keeps a pod present and spent while its dead filesystem is mounted
-// anywhere, because a new mount of the device would get the same dead one.
-func (k *Keeper) account(t table, stored []record) {
-	maps.DeleteFunc(k.attempts, func(_ string, a *attempt) bool { return a.record.mountedAs(k.hostRoot, t) == nil })
-	records := slices.Clone(stored)
-	for _, a := range k.attempts {
-		records = append(records, a.record)
-	}
-	for _, r := range records {
-		if fs := r.mountedAs(k.hostRoot, t); fs != nil {
-			k.status.Spent = slices.Concat(k.status.Spent, r.Pods, fs.pods)
+// otherUser objects to a pod that is not discarded, and is among the given ones, or has a volume
+// that fails with one of the names. With stalls, a volume that is only held up counts too.
+func (r *round) otherUser(pods, names []string, stalls bool) (objection string) {
+	for _, other := range r.findings {
+		if overlap(names, other.Fails) || stalls && overlap(names, other.Stalls) {
+			pods = slices.Concat(pods, other.Pods)
 		}
 	}
-	k.status.Present = slices.Concat(k.status.Present, k.status.Spent)
+	i := slices.IndexFunc(pods, func(uid string) bool { return !r.orders.Fates[uid].Discarded })
+	if i < 0 {
+		return ""
+	}
+	return "pod " + pods[i] + " uses it and is not discarded"
 }

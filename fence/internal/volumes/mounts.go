@@ -1,109 +1,168 @@
-// Package volumes keeps the dirty pages of discarded pods from their block
-// volumes, by shutting the filesystems down, and tracks which pods still have
-// mounts. When in doubt whether a filesystem is the pods' alone, it leaves it.
+// Package volumes keeps what a stopped pod has left in the kernel from reaching its
+// volumes. It seals those on the network, and later fails their queues. It shuts the others
+// down. It also tells beforehand for which volumes it can do neither, and tracks which pods
+// still have mounts. When in doubt whether a filesystem is the pods' alone, it leaves it.
 package volumes
 
 import (
+	"cmp"
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/fence/internal/transport"
 )
 
-// The kubelet's layout below its root. The root itself is left open, because it
-// differs by distribution and flag, and is often mounted in several places. Some
-// drivers, such as Ceph's, stage in a folder below the one they are given.
+// The kubelet's layout below its folder. That folder itself is left open, because it
+// differs by distribution and flag, and is often mounted in several places.
 var (
-	podMount = regexp.MustCompile(`/pods/([0-9a-f-]{32,36})/(?:volumes/([^/]+)/[^/]+(?:/mount)?|volume-subpaths/[^/]+/[^/]+/[^/]+)$`)
-	staging  = regexp.MustCompile(`/plugins/kubernetes\.io/(?:csi/.+/globalmount(?:/[^/]+)?|(?:iscsi|fc|rbd)/.+)$`)
-	rawBlock = regexp.MustCompile(`/plugins/kubernetes\.io/([^/]+)/volumeDevices/.+/([0-9a-f-]{32,36})$`)
+	podMount = regexp.MustCompile(`^(.+?)/pods/([0-9a-f-]{32,36})/(?:volumes/([^/]+)|volume-subpaths)/([^/]+)(?:/|$)`)
+	rawBlock = regexp.MustCompile(`^(.+?)/plugins/kubernetes\.io/([^/]+)/volumeDevices/(?:.+/)??([^/]+)(?:/dev)?/([0-9a-f-]{32,36})$`)
+	plugin   = regexp.MustCompile(`^(.+?)/plugins/kubernetes\.io/.`)
 )
 
-// attachable lists the volume plugins whose devices can move to another node.
-var attachable = []string{"kubernetes.io~csi", "kubernetes.io~iscsi", "kubernetes.io~fc", "kubernetes.io~rbd"}
+// nodeBound lists the volume plugins whose data never moves to another node.
+var nodeBound = []string{"empty-dir", "secret", "configmap", "projected", "downward-api", "git-repo", "local-volume", "host-path"}
 
-type deviceID struct{ Major, Minor uint32 }
-
-func (id deviceID) String() string { return fmt.Sprintf("%d:%d", id.Major, id.Minor) }
-
-// filesystem gathers every mount of one superblock.
+// filesystem gathers every mount of one superblock, or of one raw block volume.
 type filesystem struct {
-	id           deviceID
-	kind, source string
-	pods         []string
-	points       []string // mounts of its root that the kubelet made for a volume
-	foreign      string   // a mount that is not an attachable volume's, if any
-	writable     bool
+	id transport.Device
+	// info is that of its first mount. A raw block volume has none.
+	info *mountinfo.Info
+	// name is the kubelet's for a volume that can move, and empty for anything else.
+	name string
+	pods []string
+	// mounts are all that lie in the kubelet's folder, and points those of them that show its root.
+	mounts, points []string
+	// foreign is a mount that the host uses, or a pod as a part of its node, if there is one.
+	foreign string
 }
 
-// isVolume is false for the host's filesystems, of which pods only get folders,
-// and for those on no block device. Btrfs hides its device number.
-func (fs *filesystem) isVolume() bool {
-	return len(fs.points) > 0 && len(fs.pods) > 0 && (fs.id.Major != 0 || strings.HasPrefix(fs.source, "/dev/"))
+func (fs *filesystem) kind() string {
+	if fs.info == nil {
+		return "raw block"
+	}
+	return fs.info.FSType
 }
 
+func (fs *filesystem) writable() bool {
+	return fs.info == nil || strings.HasPrefix(fs.info.VFSOptions, "rw")
+}
+
+// key names this setting-up of the volume, in file and table names.
+func (fs *filesystem) key(hostRoot string) string {
+	return fmt.Sprintf("%d-%d-%d", fs.id.Major, fs.id.Minor, transport.Instance(hostRoot, fs.id))
+}
+
+func (fs *filesystem) add(pod string) {
+	if !slices.Contains(fs.pods, pod) {
+		fs.pods = append(fs.pods, pod)
+	}
+}
+
+// table is one reading of the host's mounts.
 type table struct {
-	filesystems map[deviceID]*filesystem
-	pods        []string          // every pod that has a mount
-	raw         map[string]string // pod to one of its raw block volumes
+	mounts      []*mountinfo.Info
+	kubelets    []string
+	filesystems map[transport.Device]*filesystem
+	// byKey has the filesystems that are mounted in the kubelet's folder.
+	byKey map[string]*filesystem
+	// pods lists every pod that has a mount.
+	pods []string
 }
 
-func classify(mounts []*mountinfo.Info) table {
-	t := table{filesystems: map[deviceID]*filesystem{}, raw: map[string]string{}}
+// mounted returns the filesystem with that key, also if its device has been removed since.
+func (t table) mounted(key string) *filesystem {
+	return cmp.Or(t.byKey[key], t.byKey[key[:strings.LastIndexByte(key, '-')+1]+"0"])
+}
+
+func mountTable(hostRoot string) string { return filepath.Join(hostRoot, "proc/1/mountinfo") }
+
+func readTable(hostRoot string) (table, error) {
+	mounts, err := transport.ReadMounts(mountTable(hostRoot))
+	t := table{mounts: mounts, kubelets: kubeletFolders(mounts), filesystems: map[transport.Device]*filesystem{}, byKey: map[string]*filesystem{}}
 	for _, m := range mounts {
-		id := deviceID{uint32(m.Major), uint32(m.Minor)}
-		fs := t.filesystems[id]
-		if fs == nil {
-			fs = &filesystem{id: id, kind: m.FSType, source: m.Source, writable: strings.HasPrefix(m.VFSOptions, "rw")}
-			t.filesystems[id] = fs
-		}
-		volume, subPath := false, false
-		if match := podMount.FindStringSubmatch(m.Mountpoint); match != nil {
-			t.pods = append(t.pods, match[1])
-			if !slices.Contains(fs.pods, match[1]) {
-				fs.pods = append(fs.pods, match[1])
-			}
-			volume, subPath = slices.Contains(attachable, match[2]), match[2] == ""
-		} else if match := rawBlock.FindStringSubmatch(m.Mountpoint); match != nil {
-			t.pods = append(t.pods, match[2])
-			if match[1] != "local-volume" {
-				t.raw[match[2]] = m.Mountpoint
-			}
+		if match := rawBlock.FindStringSubmatch(m.Mountpoint); match != nil {
+			t.addRaw(hostRoot, m.Mountpoint, match[2], match[3], match[4])
 		} else {
-			volume = staging.MatchString(m.Mountpoint)
-		}
-		switch {
-		case volume && m.Root == "/":
-			fs.points = append(fs.points, m.Mountpoint)
-		case !volume && !subPath:
-			fs.foreign = m.Mountpoint
+			t.add(m)
 		}
 	}
-	return t
+	for _, fs := range t.filesystems {
+		if fs.name != "" || len(fs.mounts) > 0 {
+			t.byKey[fs.key(hostRoot)] = fs
+		}
+	}
+	return t, err
 }
 
-// verdict is what Discard does with one filesystem.
-type verdict struct {
-	shutDown bool
-	problem  string
-	// unsafe means that the volume may move while this node has dirty pages of it.
-	unsafe bool
+func kubeletFolders(mounts []*mountinfo.Info) (folders []string) {
+	for _, m := range mounts {
+		match := podMount.FindStringSubmatch(m.Mountpoint)
+		if match == nil {
+			match = plugin.FindStringSubmatch(m.Mountpoint)
+		}
+		if match != nil && !slices.Contains(folders, match[1]) {
+			folders = append(folders, match[1])
+		}
+	}
+	return folders
 }
 
-func (fs *filesystem) judge(discarded map[string]bool) verdict {
-	if !fs.isVolume() || !fs.writable || !slices.ContainsFunc(fs.pods, func(uid string) bool { return discarded[uid] }) {
-		return verdict{}
+// staged reports whether a driver can have made the mount. Drivers stage wherever they like in the
+// kubelet's folder. But a disk that holds that folder, or one of its main parts, is the host's.
+func (t *table) staged(point string) bool {
+	return slices.ContainsFunc(t.kubelets, func(folder string) bool {
+		below, inside := strings.CutPrefix(point, folder+"/")
+		return inside && below != "pods" && below != "plugins"
+	})
+}
+
+func (t *table) filesystem(id transport.Device) *filesystem {
+	if t.filesystems[id] == nil {
+		t.filesystems[id] = &filesystem{id: id}
 	}
-	if fs.foreign != "" {
-		return verdict{problem: fmt.Sprintf("it is also mounted at %q", fs.foreign)}
+	return t.filesystems[id]
+}
+
+func (t *table) add(m *mountinfo.Info) {
+	fs := t.filesystem(transport.Device{Major: uint32(m.Major), Minor: uint32(m.Minor)})
+	if fs.info == nil {
+		fs.info = m
 	}
-	if i := slices.IndexFunc(fs.pods, func(uid string) bool { return !discarded[uid] }); i >= 0 {
-		return verdict{problem: "pod " + fs.pods[i] + " uses it and is not discarded"}
+	ours, subPath := t.staged(m.Mountpoint), false
+	if match := podMount.FindStringSubmatch(m.Mountpoint); match != nil {
+		pod, kind, name := match[2], strings.TrimPrefix(match[3], "kubernetes.io~"), match[4]
+		t.pods = append(t.pods, pod)
+		fs.add(pod)
+		if ours, subPath = !slices.Contains(nodeBound, kind), kind == ""; ours && !subPath {
+			fs.name = name
+		}
 	}
-	if fs.kind != "ext4" && fs.kind != "xfs" {
-		return verdict{problem: "only ext4 and xfs can be, and it is " + fs.kind, unsafe: true}
+	if !ours {
+		fs.foreign = m.Mountpoint
+		return
 	}
-	return verdict{shutDown: true}
+	fs.mounts = append(fs.mounts, m.Mountpoint)
+	if m.Root == "/" && !subPath {
+		fs.points = append(fs.points, m.Mountpoint)
+	}
+}
+
+// addRaw takes in the device file that the kubelet has mounted for a pod.
+func (t *table) addRaw(hostRoot, point, kind, name, pod string) {
+	t.pods = append(t.pods, pod)
+	var st unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, filepath.Join(hostRoot, point), unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &st)
+	if err != nil || st.Mode&unix.S_IFMT != unix.S_IFBLK || slices.Contains(nodeBound, kind) {
+		return
+	}
+	fs := t.filesystem(transport.Device{Major: st.Rdev_major, Minor: st.Rdev_minor})
+	fs.name = name
+	fs.add(pod)
 }

@@ -13,6 +13,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/fence/internal/transport"
 )
 
 // The lab's clusters cover cgroup v1. On v2 a BPF program keeps a container from devices.
@@ -20,7 +22,7 @@ func TestDrainsFromACgroupV2ThatForbidsDevices(t *testing.T) {
 	if host := os.Getenv("PICKET_TEST_HOST"); host != "" {
 		var st unix.Stat_t
 		must(t, unix.Stat(os.Getenv("PICKET_TEST_DEVICE"), &st))
-		id := deviceID{unix.Major(st.Rdev), unix.Minor(st.Rdev)}
+		id := transport.DeviceOf(st.Rdev)
 		if err := drain(host, id); !errors.Is(err, unix.EPERM) {
 			t.Fatalf("inside the cgroup, draining gave %v", err)
 		}

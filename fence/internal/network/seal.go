@@ -1,0 +1,234 @@
+package network
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+)
+
+// SealPrefix begins the name of each seal's nftables table, in the inet family.
+// A seal has a table to itself, so that processes add and remove seals independently.
+const SealPrefix = "picket-seal-"
+
+// sealBatch bounds the tables in one transaction, whose answers must fit a socket's buffer.
+const sealBatch = 8
+
+// Lane is outgoing TCP traffic of one network namespace.
+type Lane struct {
+	Net Net `json:"net,omitempty"`
+	// To is the server's address. Without one, the lane leads to any address, but holds
+	// only sockets that have no file, as those of the kernel's Ceph and SMB clients.
+	To netip.Addr `json:"to,omitzero"`
+	// Port is the server's port, and with LastPort the first of a range.
+	Port     uint16 `json:"port"`
+	LastPort uint16 `json:"lastPort,omitempty"`
+	// From narrows the lane to the one connection with this local port.
+	From uint16 `json:"from,omitempty"`
+}
+
+// Carries reports whether the connection's packets take the lane.
+func (l Lane) Carries(c Connection) bool {
+	toServer := l.To == c.Remote.Addr() || !l.To.IsValid() && c.Inode == 0
+	toPort := l.Port <= c.Remote.Port() && c.Remote.Port() <= max(l.Port, l.LastPort)
+	return l.Net == c.Net && toServer && toPort && (l.From == 0 || l.From == c.Local.Port())
+}
+
+// Seals has the lanes of each seal, by the seal's name.
+type Seals map[string][]Lane
+
+func (s Seals) byNet() map[Net]Seals {
+	split := map[Net]Seals{}
+	for name, lanes := range s {
+		for _, lane := range lanes {
+			if split[lane.Net] == nil {
+				split[lane.Net] = Seals{}
+			}
+			split[lane.Net][name] = append(split[lane.Net][name], lane)
+		}
+	}
+	return split
+}
+
+// Seal drops the lanes' packets where they are made, before any NAT and whatever
+// the network plugin. A table that exists is written again only if stale names it.
+func (n Nets) Seal(seals Seals, stale func(name string) bool) error {
+	return n.inEach(seals, func(conn *nftables.Conn, seals Seals, present []string) error {
+		due := slices.DeleteFunc(slices.Collect(maps.Keys(seals)), func(name string) bool { return slices.Contains(present, name) && !stale(name) })
+		for batch := range slices.Chunk(due, sealBatch) {
+			for _, name := range batch {
+				addSeal(conn, name, seals[name])
+			}
+			if err := conn.Flush(); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Unseal removes the seals' tables.
+func (n Nets) Unseal(seals Seals) error {
+	return n.inEach(seals, func(conn *nftables.Conn, seals Seals, present []string) error {
+		for _, name := range present {
+			if _, named := seals[name]; !named {
+				continue
+			}
+			conn.DelTable(sealTable(name))
+			if err := conn.Flush(); err != nil && !errors.Is(err, unix.ENOENT) {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// CanSeal has the kernel accept a seal that drops nothing, in a transaction that removes it again.
+func CanSeal() error {
+	conn, err := nftables.New()
+	if err != nil {
+		return err
+	}
+	const name = "check"
+	addSeal(conn, name, []Lane{{}, {To: netip.IPv4Unspecified()}})
+	conn.DelTable(sealTable(name))
+	return conn.Flush()
+}
+
+func (n Nets) inEach(seals Seals, do func(conn *nftables.Conn, seals Seals, present []string) error) error {
+	in := func(net Net, seals Seals) error {
+		options := []nftables.ConnOption{nftables.AsLasting()}
+		ns, err := n.open(net)
+		if err != nil {
+			return nil // Nothing leaves a namespace that is gone.
+		} else if ns != nil {
+			defer ns.Close()
+			options = append(options, nftables.WithNetNSFd(int(ns.file.Fd())))
+		}
+		conn, err := nftables.New(options...)
+		if err != nil {
+			return err
+		}
+		// Closing waits for the kernel to free what a transaction has replaced.
+		defer func() { go func() { _ = conn.CloseLasting() }() }()
+		tables, err := conn.ListTablesOfFamily(nftables.TableFamilyINet)
+		if err != nil {
+			return err
+		}
+		var present []string
+		for _, table := range tables {
+			if name, ours := strings.CutPrefix(table.Name, SealPrefix); ours {
+				present = append(present, name)
+			}
+		}
+		return do(conn, seals, present)
+	}
+	var errs []error
+	for net, seals := range seals.byNet() {
+		if err := in(net, seals); err != nil {
+			errs = append(errs, fmt.Errorf("nftables: %w", err))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+func sealTable(name string) *nftables.Table {
+	return &nftables.Table{Family: nftables.TableFamilyINet, Name: SealPrefix + name}
+}
+
+// addSeal replaces the table's rules within the transaction, so no packet slips between.
+func addSeal(conn *nftables.Conn, name string, lanes []Lane) {
+	table := conn.AddTable(sealTable(name))
+	chain := conn.AddChain(&nftables.Chain{
+		Name: "output", Table: table, Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityRaw,
+	})
+	conn.FlushChain(chain)
+	rule := func(verdict expr.VerdictKind, match ...expr.Any) {
+		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: append(match, &expr.Verdict{Kind: verdict})})
+	}
+	for _, lane := range lanes {
+		if lane.To.IsValid() {
+			rule(expr.VerdictDrop, lane.match()...)
+		}
+	}
+	for _, lane := range lanes {
+		if !lane.To.IsValid() {
+			// Only a socket with a file has an owner to compare, so this lets every process pass.
+			rule(expr.VerdictAccept, &expr.Meta{Key: expr.MetaKeySKUID, Register: 1}, &expr.Cmp{Op: expr.CmpOpGte, Register: 1, Data: make([]byte, 4)})
+			rule(expr.VerdictDrop, lane.match()...)
+		}
+	}
+}
+
+func (l Lane) match() (match []expr.Any) {
+	is := func(load expr.Any, op expr.CmpOp, data ...byte) {
+		match = append(match, load, &expr.Cmp{Op: op, Register: 1, Data: data})
+	}
+	port := func(offset uint32, op expr.CmpOp, port uint16) {
+		is(&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: 2}, op, binary.BigEndian.AppendUint16(nil, port)...)
+	}
+	if l.To.IsValid() {
+		family, offset := byte(unix.NFPROTO_IPV6), uint32(24)
+		if l.To.Is4() {
+			family, offset = unix.NFPROTO_IPV4, 16
+		}
+		is(&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: 1}, expr.CmpOpEq, family)
+		is(&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: uint32(l.To.BitLen() / 8)}, expr.CmpOpEq, l.To.AsSlice()...)
+	}
+	is(&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: 1}, expr.CmpOpEq, unix.IPPROTO_TCP)
+	const source, destination = 0, 2
+	if l.LastPort == 0 {
+		port(destination, expr.CmpOpEq, l.Port)
+	} else {
+		port(destination, expr.CmpOpGte, l.Port)
+		port(destination, expr.CmpOpLte, l.LastPort)
+	}
+	if l.From != 0 {
+		port(source, expr.CmpOpEq, l.From)
+	}
+	return match
+}
+
+// Purge destroys the connections on sealed lanes, closed ones included, which would
+// otherwise go on retransmitting. It succeeds only if none then holds any data.
+func (n Nets) Purge(lanes []Lane) error {
+	carried := func(c Connection) bool {
+		return !c.connecting && slices.ContainsFunc(lanes, func(l Lane) bool { return l.Carries(c) })
+	}
+	in := func(net Net) error {
+		s, err := n.dial(net, unix.NETLINK_SOCK_DIAG)
+		if errors.Is(err, errNetGone) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		defer s.close()
+		found, err := s.connections(net, carried)
+		if err != nil || len(found) == 0 {
+			return err
+		}
+		var refusal error
+		for _, c := range found {
+			if err := s.abort(c); err != nil {
+				refusal = err
+			}
+		}
+		left, err := s.connections(net, func(c Connection) bool { return carried(c) && c.Unsent })
+		if len(left) > 0 {
+			return errors.Join(fmt.Errorf("a socket to %s still holds data", left[0].Remote), refusal)
+		}
+		return err
+	}
+	var errs []error
+	for net := range (Seals{"": lanes}).byNet() {
+		errs = append(errs, in(net))
+	}
+	return errors.Join(errs...)
+}

@@ -1,0 +1,61 @@
+package transport
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/picket-dev/picket/fence/internal/network"
+	"github.com/picket-dev/picket/fence/internal/outside"
+)
+
+// cephDaemons is the kernel's traffic to any OSD or metadata server. A client names only its
+// monitors, which take no writes, and learns of the others as it goes. The ports are Ceph's
+// defaults for ms_bind_port_min and ms_bind_port_max. Ceph's daemons on this node are not touched.
+var cephDaemons = network.Lane{Port: 6800, LastPort: 7568}
+
+func isCephMonitor(c network.Connection) bool {
+	return c.Inode == 0 && (c.Remote.Port() == 3300 || c.Remote.Port() == 6789)
+}
+
+func (t *Tracer) rbd(dir string) Transport {
+	q := Queue{Kind: RBD, Object: t.host.object(dir), Name: t.host.read(dir, "device/client_addr"), Lingers: true}
+	return Transport{Queues: []Queue{q}, Lanes: []network.Lane{cephDaemons}}
+}
+
+// failRBD can only unmap an idle device. RBD's requests never time out, and
+// even a forced unmap waits for those under way.
+func (h host) failRBD(q Queue) error {
+	if !h.exists(q.Object) {
+		return nil
+	}
+	if err := h.idle(q.Object.Path); err != nil {
+		return err
+	}
+	return h.awaitRemoval(q.Object, func() error { return unmapRBD.Run(string(h), strings.TrimPrefix(path.Base(q.Object.Path), "rbd")) })
+}
+
+var unmapRBD = outside.Define("picket-unmap", func(hostRoot, id string) error {
+	const bus = "/sys/bus/rbd"
+	h, control := host(hostRoot), "remove_single_major"
+	if !exists(h.path(bus, control)) {
+		control = "remove"
+	}
+	return h.write(id+" force", bus, control)
+})
+
+func cephFS(device Device) Transport {
+	return Transport{Queues: []Queue{{Kind: CephFS, Group: fmt.Sprint("CephFS ", device)}}, Lanes: []network.Lane{cephDaemons}}
+}
+
+// failCephFS forces the mount, which aborts its requests and refuses all later ones.
+func (h host) failCephFS(pin *Pin) error {
+	if pin != nil {
+		return pin.force()
+	}
+	if len(h.list(backingInfos, "ceph-*")) > 0 {
+		return errors.New("it has been unmounted, and the kernel still has a CephFS client that may be its own")
+	}
+	return nil
+}

@@ -1,0 +1,316 @@
+package volumes
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/picket-dev/picket/fence/internal/network"
+	"github.com/picket-dev/picket/fence/internal/transport"
+)
+
+const (
+	// stuckAfter is how long a discarded volume may stay sealed before it is reported as stuck.
+	stuckAfter = 30 * time.Second
+	// lastRetry is the longest wait between two attempts to fail a queue.
+	lastRetry = 2 * time.Second
+)
+
+// stage is how far a seal has come. It only ever advances.
+type stage uint8
+
+const (
+	// holding can be undone: the queued writes then go on to their volume.
+	holding stage = iota
+	// failing has begun to drop them, so the seal opens only on proof that none is left.
+	failing
+	// emptied is open for good. The record stays until the last unmount, as the volume is dead.
+	emptied
+)
+
+// sealRecord is written before each act, so that any process can finish or undo a seal.
+type sealRecord struct {
+	versioned
+	Volume    string              `json:"volume"`
+	Pods      []string            `json:"pods"`
+	Transport transport.Transport `json:"transport"`
+	Stage     stage               `json:"stage"`
+}
+
+func (r sealRecord) with(other sealRecord) sealRecord {
+	pods := slices.Concat(r.Pods, other.Pods)
+	slices.Sort(pods)
+	return sealRecord{versioned{recordVersion}, cmp.Or(r.Volume, other.Volume), slices.Compact(pods), r.Transport.With(other.Transport), max(r.Stage, other.Stage)}
+}
+
+func (r sealRecord) equal(other sealRecord) bool {
+	return r.Version == other.Version && r.Stage == other.Stage && slices.Equal(r.Pods, other.Pods) && r.Transport.Equal(other.Transport)
+}
+
+// open lets the volume's traffic pass, and its clients go on.
+func (r sealRecord) open(hostRoot, key string) error {
+	return errors.Join(network.NewNets(hostRoot).Unseal(network.Seals{key: r.Transport.Lanes}), r.Transport.Continue())
+}
+
+// seal is this process's view of one seal.
+type seal struct {
+	sealRecord
+	// stored is what the folder has, and lanes what this process has last put in force.
+	stored sealRecord
+	lanes  []network.Lane
+	// opened means that this process has removed the table of an emptied seal.
+	opened bool
+
+	// pin is nil unless the transport needs one. inUse keeps it open while an attempt is under way.
+	pin   func() *transport.Pin
+	inUse sync.Mutex
+
+	discardedAt time.Time
+	attempt     *attempt
+	// cause is why the queue is not proven empty.
+	cause string
+}
+
+func (s *seal) unpin() {
+	if pin := s.pin; pin != nil {
+		s.pin = nil
+		go func() {
+			s.inUse.Lock()
+			defer s.inUse.Unlock()
+			pin().Close()
+		}()
+	}
+}
+
+// keepSeals makes the seals that the order needs, and takes each on as far as it can go.
+func (r *round) keepSeals(records map[string]sealRecord) {
+	r.adopt(records)
+	if r.active {
+		r.addSeals()
+		r.openSeals()
+		r.assertSeals()
+	}
+	for _, key := range slices.Sorted(maps.Keys(r.seals)) {
+		s := r.seals[key]
+		if s.Stage != emptied {
+			r.result.Present = append(r.result.Present, s.Pods...)
+		}
+		if s.Stage != holding {
+			r.result.Spent = append(r.result.Spent, s.Pods...)
+		}
+	}
+}
+
+// adopt takes in what any process has recorded. Where a record has gone, a Keeper that only
+// watches forgets the seal. One that has an order decides anew, and so cannot leave a table behind.
+func (r *round) adopt(records map[string]sealRecord) {
+	for key, s := range r.seals {
+		if _, recorded := records[key]; !recorded && !r.active {
+			r.forget(key)
+		} else if !recorded {
+			s.stored = sealRecord{}
+		}
+	}
+	for key, record := range records {
+		s := r.seal(key)
+		s.sealRecord, s.stored = s.with(record), record
+	}
+}
+
+func (r *round) seal(key string) *seal {
+	if r.seals[key] == nil {
+		r.seals[key] = &seal{}
+	}
+	return r.seals[key]
+}
+
+func (r *round) forget(key string) {
+	r.seals[key].unpin()
+	delete(r.seals, key)
+}
+
+// frees reports whether the order is known to let all of the pods keep their volumes.
+func (o Order) frees(pods []string) bool {
+	return !slices.ContainsFunc(pods, func(uid string) bool {
+		fate, known := o.Fates[uid]
+		return !known || fate.stopped()
+	})
+}
+
+func (r *round) addSeals() {
+	for key, f := range r.findings {
+		s := r.seals[key]
+		concerned := s != nil || r.orders.some(f.Pods, Fate.stopped)
+		if f.Direct || f.ReadOnly || !concerned {
+			continue
+		}
+		promised := r.orders.some(f.Pods, func(fate Fate) bool { return fate.Sealed })
+		objection := r.objection(f)
+		switch {
+		case s != nil && s.Stage == emptied:
+			continue
+		case s == nil && !promised && objection != "":
+			r.unsafe(f, objection)
+			continue
+		case s == nil:
+			s = r.seal(key)
+			// The last survey may be some seconds old.
+			r.Resurvey()
+		}
+		if f.Obstacle == UnknownTransport {
+			r.unsafe(f, f.Detail)
+		}
+		s.sealRecord = s.with(sealRecord{Volume: f.Name, Pods: f.Pods, Transport: f.way})
+	}
+}
+
+// objection says why a volume is not sealed for its discarded pods alone. Such
+// a seal must open again soon, and cost nobody else more than that moment.
+func (r *round) objection(f *finding) string {
+	if f.Obstacle != "" {
+		return f.Detail
+	}
+	if f.Lingers {
+		return r.otherUser(f.Pods, f.Stalls, true)
+	}
+	return r.otherUser(f.Pods, f.Fails, false)
+}
+
+// openSeals opens those that have been emptied, and those that no pod needs any more.
+func (r *round) openSeals() {
+	for key, s := range r.seals {
+		if a := s.attempt; a != nil && a.ended() && a.err == nil {
+			s.Stage = emptied
+		}
+		undone := s.Stage == holding && r.orders.frees(s.Pods) && r.cfg.MayOpen(r.orders.Serial)
+		finished := s.Stage == emptied && r.table.mounted(key) == nil
+		if !undone && !finished && (s.Stage != emptied || s.opened) {
+			continue
+		}
+		if s.Stage == emptied {
+			r.store(key, s)
+		}
+		s.unpin()
+		if err := s.open(r.cfg.HostRoot, key); err != nil {
+			r.result.Sealed = append(r.result.Sealed, s.Pods...)
+			r.result.Problems = append(r.result.Problems, fmt.Sprintf("volume %s: open its seal: %v", s.Volume, err))
+			continue
+		}
+		if s.opened, s.lanes = true, nil; undone || finished {
+			r.files.remove(sealRecords, key)
+			r.forget(key)
+		}
+	}
+}
+
+func (r *round) store(key string, s *seal) {
+	if s.equal(s.stored) {
+		return
+	}
+	if err := r.files.save(sealRecords, key, s.sealRecord); err != nil {
+		r.result.Problems = append(r.result.Problems, fmt.Sprintf("volume %s is sealed, but a restart would forget it: %v", s.Volume, err))
+		return
+	}
+	s.stored = s.sealRecord
+}
+
+// assertSeals puts every other seal in force, all together, and fails the queues that are due.
+func (r *round) assertSeals() {
+	var keys []string
+	var ways []*transport.Transport
+	for key, s := range r.seals {
+		if s.Stage != emptied {
+			r.store(key, s)
+			keys, ways = append(keys, key), append(ways, &s.Transport)
+		}
+	}
+	if len(keys) == 0 {
+		return
+	}
+	nets, tables := network.NewNets(r.cfg.HostRoot), network.Seals{}
+	stopErrs := transport.Stop(nets, ways)
+	for i, key := range keys {
+		tables[key] = ways[i].Lanes
+	}
+	sealErr := nets.Seal(tables, func(key string) bool { return !slices.Equal(r.seals[key].lanes, tables[key]) })
+	for i, key := range keys {
+		s := r.seals[key]
+		r.result.Sealed = append(r.result.Sealed, s.Pods...)
+		if err := errors.Join(stopErrs[i], sealErr); err != nil {
+			r.unsafe(&finding{Volume: Volume{Name: s.Volume, Pods: s.Pods}}, err.Error())
+		} else {
+			s.lanes = s.Transport.Lanes
+			r.pin(key, s)
+			r.failQueue(key, s)
+		}
+		r.store(key, s)
+	}
+}
+
+// pin does not wait, since the path to a mount may lead through a filesystem that hangs.
+func (r *round) pin(key string, s *seal) {
+	if fs := r.table.byKey[key]; fs != nil && s.pin == nil && s.Transport.NeedsPin() {
+		hostRoot := r.cfg.HostRoot
+		s.pin = sync.OnceValue(func() *transport.Pin { return transport.NewPin(hostRoot, fs.id, fs.mounts) })
+		go s.pin()
+	}
+}
+
+// failQueue goes on with a seal that is in force, once one of its pods has been discarded.
+func (r *round) failQueue(key string, s *seal) {
+	if s.Stage == holding && !r.orders.some(s.Pods, func(fate Fate) bool { return fate.Discarded }) {
+		s.discardedAt = time.Time{}
+		return
+	}
+	if s.discardedAt.IsZero() {
+		s.discardedAt = time.Now()
+	}
+	if s.Stage == holding {
+		if s.cause = r.protected(key, s); s.cause == "" {
+			s.Stage, s.cause = failing, errUnfinished.Error()
+			r.store(key, s)
+		}
+	}
+	since := time.Since(s.discardedAt)
+	if a := s.attempt; a != nil && a.ended() && a.err != nil {
+		s.cause = a.err.Error()
+	}
+	if s.Stage == failing && s.attempt.retryDue(min(since/2, lastRetry)) {
+		way, pin, hostRoot := s.Transport, s.pin, r.cfg.HostRoot
+		writing := r.orders.some(s.Pods, func(fate Fate) bool { return fate.Tasks })
+		s.inUse.Lock()
+		s.attempt = r.try(func() error {
+			defer s.inUse.Unlock()
+			var pinned *transport.Pin
+			if pin != nil {
+				pinned = pin()
+			}
+			if err := transport.Fail(hostRoot, way, pinned); err != nil || !writing {
+				return err
+			}
+			return errors.New("its pod still has a task in the kernel")
+		})
+	}
+	// A pod that shares the volume may be waiting for its own verdict, which is no fault.
+	awaitsVerdict := s.Stage == holding && !r.orders.some(s.Pods, Fate.free) && r.orders.some(s.Pods, func(fate Fate) bool { return fate.Sealed })
+	if since > stuckAfter && !awaitsVerdict {
+		r.result.Stuck = append(r.result.Stuck, Stuck{s.Volume, cmp.Or(s.cause, errUnfinished.Error()), s.remedy()})
+	}
+}
+
+// protected says whose volume or filesystem would be lost with the queue, if anybody's.
+func (r *round) protected(key string, s *seal) string {
+	f := r.findings[key]
+	if f != nil && f.failsHost {
+		return cmp.Or(f.Detail, "a filesystem of the host's would fail with it")
+	}
+	return r.otherUser(s.Pods, s.Transport.Fails(), false)
+}
+
+func (r sealRecord) remedy() string {
+	return fmt.Sprintf("reset the machine without a clean shutdown; or %s, and then run `picket unseal %s` on the node", r.Transport.Remedy(), r.Volume)
+}
