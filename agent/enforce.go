@@ -3,7 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
-	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/picket-dev/picket/agent/internal/clock"
@@ -28,6 +28,25 @@ type enforcer struct {
 	next     chan fence.Order
 	queued   uint64
 	finished chan struct{}
+	// posted is what the guard has last accepted.
+	posted atomic.Pointer[posted]
+	// surveyed is the last survey that the core was given.
+	surveyed *fence.Survey
+}
+
+type posted struct {
+	serial uint64
+	guard  core.Guard
+}
+
+// mayOpen reports whether an order is still the node's. After a stall the permit may have
+// ended, and the guard have sealed the volumes, before the loop has had its next turn.
+func (e *enforcer) mayOpen(serial uint64) bool {
+	p := e.posted.Load()
+	if p == nil || p.serial != serial {
+		return false
+	}
+	return !p.guard.Armed || p.guard.Fenced || clock.Now() < p.guard.Deadline
 }
 
 func (e *enforcer) run() {
@@ -62,7 +81,8 @@ func (n *node) takeOver(ctx context.Context) (guard.Inherited, error) {
 	e, o := &n.enforcer, n.opts
 	var err error
 	e.fence, err = fence.New(fence.Config{
-		HostRoot: o.HostRoot, RunDir: o.RunDir, RuntimeSocket: n.config.RuntimeSocket, OwnNamespace: o.Namespace, Logger: n.log,
+		HostRoot: o.HostRoot, RunDir: o.RunDir, RuntimeSocket: n.config.RuntimeSocket, OwnNamespace: o.Namespace,
+		MayOpen: e.mayOpen, Logger: n.log,
 	})
 	if err != nil {
 		return guard.Inherited{}, err
@@ -89,13 +109,17 @@ func (n *node) post(out core.Output) (fired bool) {
 	e := &n.enforcer
 	translate(&e.order, out.Order)
 	translate(&e.onExpiry, out.OnExpiry)
-	return e.link.Post(guard.Post{
+	fired = e.link.Post(guard.Post{
 		Armed: out.Guard.Armed, Deadline: time.Duration(out.Guard.Deadline),
 		Fenced: out.Guard.Fenced, Verified: out.Guard.Verified,
 		Current: e.order, OnExpiry: e.onExpiry, Lapse: n.lapse(),
 		// A hung agent's stand-in gets the other half of the permit to start in.
 		Patience: n.config.Timing.Term / 2,
 	})
+	if !fired {
+		e.posted.Store(&posted{out.Order.Serial, out.Guard})
+	}
+	return fired
 }
 
 var actions = map[core.Action]fence.Action{
@@ -109,6 +133,9 @@ func translate(to *fence.Order, from core.Order) {
 	*to = fence.Order{Serial: from.Serial, Others: actions[from.Others], Pods: make(map[fence.PodUID]fence.Action, len(from.Pods))}
 	for uid, action := range from.Pods {
 		to.Pods[fence.PodUID(uid)] = actions[action]
+	}
+	for _, uid := range from.Sealed {
+		to.Sealed = append(to.Sealed, fence.PodUID(uid))
 	}
 }
 
@@ -130,31 +157,6 @@ func (n *node) held() core.Order {
 		}
 	}
 	return held
-}
-
-func (n *node) updateProgress() {
-	report := n.enforcer.fence.Report()
-	progress := core.Progress{
-		Serial: report.Serial, Verified: report.Verified, Problem: strings.Join(report.Problems, "; "),
-		Present: fromAPI(report.Present), Spent: fromAPI(report.Spent),
-	}
-	n.core.SetProgress(clock.Now(), progress)
-	// A report with problems may come from a failed scan, and so miss pods.
-	if report.Serial != 0 && len(report.Problems) == 0 {
-		n.checkOwnCgroup(progress.Present)
-		n.anchor.scanned(progress.Present)
-	}
-}
-
-// fromAPI leaves out static pods, whose UID is a hash and not a UUID.
-func fromAPI(uids []fence.PodUID) []core.PodUID {
-	var kept []core.PodUID
-	for _, uid := range uids {
-		if strings.Contains(string(uid), "-") {
-			kept = append(kept, core.PodUID(uid))
-		}
-	}
-	return kept
 }
 
 // checkFence proves that the fence works, and keeps trying until it does.

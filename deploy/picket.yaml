@@ -605,7 +605,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [DAC_OVERRIDE, IPC_LOCK, KILL, NET_ADMIN, SYS_ADMIN, SYS_NICE, SYS_PTRACE]
+              add: [DAC_OVERRIDE, IPC_LOCK, KILL, NET_ADMIN, SYS_ADMIN, SYS_CHROOT, SYS_NICE, SYS_PTRACE]
             seccompProfile: {type: RuntimeDefault}
             appArmorProfile: {type: Unconfined}
             seLinuxOptions: {type: spc_t}

@@ -21,7 +21,8 @@ func cleanupCommand() *cobra.Command {
 nftables table and state. Run it as root, once the agent is gone.
 
 It refuses while the node is armed, is fenced or holds a pod, because that pod
-may have been replaced, and would then run twice.`,
+may have been replaced, and would then run twice. Even --force opens a volume's
+seal only after its queued writes have been dropped.`,
 		Example: `  picket cleanup --local
   picket cleanup --local --force --purge`,
 		Args: exactArgs(0),

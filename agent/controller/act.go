@@ -80,6 +80,9 @@ func (r *replica) release(ctx context.Context, d *dossier, plan core.Plan) error
 	for _, uid := range plan.Delete {
 		group.Go(func() error { return r.deletePod(ctx, d, d.pods[uid]) })
 	}
+	for _, uid := range plan.Evict {
+		group.Go(func() error { return r.evictPod(ctx, d.pods[uid]) })
+	}
 	for _, uid := range plan.Unready {
 		pod := d.pods[uid]
 		// The kubelet may be back, so this is conditional on what was read.
@@ -109,6 +112,18 @@ func (r *replica) deletePod(ctx context.Context, d *dossier, pod *corev1.Pod) er
 	case kube.NotFound, kube.Conflict:
 		// It is gone, and its successor may have its name.
 	default:
+		return fmt.Errorf("deleting pod %s/%s: %w", pod.Namespace, pod.Name, err)
+	}
+	return nil
+}
+
+// evictPod leaves the rest to the pod's kubelet.
+func (r *replica) evictPod(ctx context.Context, pod *corev1.Pod) error {
+	if err := r.patchPod(ctx, pod, metav1.ObjectMeta{UID: pod.UID}, "", corev1.DisruptionTarget, corev1.ConditionTrue); err != nil {
+		r.log.Debug("Cannot mark a spent pod", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
+	}
+	err := r.client.Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
+	if outcome := kube.Classify(err); outcome != kube.OK && outcome != kube.NotFound && outcome != kube.Conflict {
 		return fmt.Errorf("deleting pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}
 	return nil

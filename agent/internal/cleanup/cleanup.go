@@ -2,6 +2,7 @@
 package cleanup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,7 +54,7 @@ func (r Result) Print(w io.Writer) error {
 	if r.Table {
 		page.Line("Removed the nftables table.")
 	}
-	page.Line("This machine has no guard, hold or nftables table of picket's.")
+	page.Line("This machine has no guard, hold, seal or nftables table of picket's.")
 	return page.Print(w)
 }
 
@@ -64,10 +65,15 @@ func Run(ctx context.Context, opts Options) (Result, error) {
 		return result, err
 	}
 	log := slog.New(slog.DiscardHandler)
+	fenceConfig := fence.Config{HostRoot: opts.HostRoot, RunDir: opts.RunDir, Logger: log}
 	allow := func(remains guard.Remains) error {
 		stored, storedErr := codec.LoadState(filepath.Join(opts.StateDir, stateFile))
 		result.Guard, result.Table, result.Warnings = remains.Guarded, hasTable(), []string{}
-		danger := judge(remains, stored, storedErr != nil, heldPods(opts.HostRoot))
+		seals, err := fence.Seals(opts.RunDir)
+		if err != nil {
+			return fmt.Errorf("cannot tell which volumes are sealed: %w", err)
+		}
+		danger := cmp.Or(judge(remains, stored, storedErr != nil, heldPods(opts.HostRoot)), judgeSeals(seals))
 		switch {
 		case danger != "" && !opts.Force:
 			return fmt.Errorf("%s. Nothing was changed. Once you know that the kubelet is in touch with the API and that no controller of picket's runs, use --force", danger)
@@ -80,7 +86,7 @@ func Run(ctx context.Context, opts Options) (Result, error) {
 	}
 	err := guard.Dismantle(ctx, guard.Options{RunDir: opts.RunDir, HostRoot: opts.HostRoot, GuardArgs: []string{"guard", opts.RunDir}, Logger: log}, allow, func() error {
 		result.Lifted = append(result.Lifted, heldPods(opts.HostRoot)...)
-		if err := lift(ctx, fence.Config{HostRoot: opts.HostRoot, RunDir: opts.RunDir, Logger: log}, result.Lifted); err != nil {
+		if err := lift(ctx, fenceConfig, result.Lifted); err != nil {
 			return err
 		}
 		return opts.removeFiles()
@@ -112,13 +118,21 @@ func judge(remains guard.Remains, stored *core.Stored, damaged bool, held []fenc
 	return fmt.Sprintf("the pods %v are held, and nothing shows that they have not been replaced", held)
 }
 
+// judgeSeals says what cleaning up would cost the sealed volumes, or returns "".
+func judgeSeals(seals []fence.Seal) string {
+	if len(seals) == 0 {
+		return ""
+	}
+	return fmt.Sprintf("the volume %s is sealed, and may have another owner by now: its queued writes have to be dropped", seals[0].Volume)
+}
+
 // stateFile and the patterns below are the agent's and the fence's files.
 const stateFile = "state.json"
 
 func (o Options) removeFiles() error {
 	var errs []error
 	for dir, patterns := range map[string][]string{
-		o.RunDir:   {"stopping", "agent-pod.v1", "anchor.v1", "link.json", "spent-*.json"},
+		o.RunDir:   {"stopping", "agent-pod.v1", "anchor.v1", "link.json", "spent-*.json", "seal-*.json", "transport-*.json"},
 		o.StateDir: {stateFile, "contacts.json", "keyring.json", "config.yaml"},
 	} {
 		for _, pattern := range patterns {

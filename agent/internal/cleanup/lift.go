@@ -25,20 +25,25 @@ var (
 )
 
 // heldPods lists the pods whose cgroups are marked as held, whatever any file says.
-func heldPods(hostRoot string) (held []fence.PodUID) {
+func heldPods(hostRoot string) []fence.PodUID {
+	return podsWhere(hostRoot, func(cgroup string) bool {
+		return slices.ContainsFunc(holdAttrs, func(attr string) bool {
+			_, err := unix.Getxattr(cgroup, attr, nil)
+			return err == nil
+		})
+	})
+}
+
+func podsWhere(hostRoot string, test func(cgroup string) bool) (pods []fence.PodUID) {
 	// A cgroup that vanishes holds nothing.
 	_ = filepath.WalkDir(filepath.Join(hostRoot, "sys/fs/cgroup")+"/", func(path string, entry fs.DirEntry, err error) error {
-		marked := func(attr string) bool {
-			_, err := unix.Getxattr(path, attr, nil)
-			return err == nil
-		}
-		if err == nil && entry.IsDir() && slices.ContainsFunc(holdAttrs, marked) {
-			held = append(held, podOf(entry.Name()))
+		if err == nil && entry.IsDir() && test(path) {
+			pods = append(pods, podOf(entry.Name()))
 		}
 		return nil
 	})
-	slices.Sort(held)
-	return slices.Compact(held)
+	slices.Sort(pods)
+	return slices.Compact(pods)
 }
 
 // podOf reads the name that either cgroup driver gives a pod's cgroup.
@@ -62,8 +67,13 @@ func hasTable() bool {
 
 // lift kills what is left in the held pods before it lets go of them. A paused
 // process would carry on as if it had not been replaced, while a container starts
-// again only if the kubelet still wants it.
+// again only if the kubelet still wants it. For the same reason it fails the queue of
+// every sealed volume, and opens no seal unless that is proven.
 func lift(ctx context.Context, cfg fence.Config, held []fence.PodUID) error {
+	seals, err := fence.Seals(cfg.RunDir)
+	if err != nil {
+		return err
+	}
 	f, err := fence.New(cfg)
 	if err != nil {
 		return err
@@ -72,7 +82,23 @@ func lift(ctx context.Context, cfg fence.Config, held []fence.PodUID) error {
 	for _, uid := range held {
 		kill.Pods[uid] = fence.Kill
 	}
-	err = reach(ctx, f, kill, "stopped", func() bool { return f.Report().Verified })
+	existing := podsWhere(cfg.HostRoot, func(string) bool { return true })
+	for _, seal := range seals {
+		for _, uid := range seal.Pods {
+			// A pod that has a cgroup and is not held was spared, and keeps its volume.
+			if pod := fence.PodUID(uid); slices.Contains(held, pod) || !slices.Contains(existing, pod) {
+				kill.Pods[pod] = fence.Discard
+			}
+		}
+	}
+	err = reach(ctx, f, kill, "stopped", func() bool {
+		var unread error
+		seals, unread = fence.Seals(cfg.RunDir)
+		return f.Report().Stopped && len(seals) == 0 && unread == nil
+	})
+	for _, seal := range seals {
+		err = errors.Join(err, fmt.Errorf("the volume %s stays sealed, as its queue is not proven empty: %s", seal.Volume, seal.Remedy))
+	}
 	if err == nil {
 		err = reach(ctx, f, fence.Order{Serial: 2}, "let go of", func() bool { return len(heldPods(cfg.HostRoot)) == 0 && !hasTable() })
 	}

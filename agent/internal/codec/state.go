@@ -31,6 +31,8 @@ func checkState(s *core.Stored) error {
 		c.jury(jury, "")
 	}
 	c.pods("bond's spared", s.Bond.Spared)
+	c.pods("offer's fenceable", s.Offer.Fenceable)
+	c.pods("bond's fenceable", s.Bond.Fenceable)
 
 	c.reason("fence", s.Fence)
 	c.require(s.Fences >= 0, "fences %d is negative", s.Fences)

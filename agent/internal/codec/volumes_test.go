@@ -25,6 +25,11 @@ func volumesLease() core.Lease {
 func volumesState() core.Stored {
 	s := fullState()
 	s.Pods[0].HasVolume = true
+	s.Offer.Fenceable, s.Bond.Fenceable = []core.PodUID{"pod-2"}, []core.PodUID{"pod-2"}
+	s.Survey = core.Survey{Started: []core.PodUID{"pod-1"}, Untouchable: []core.PodUID{"static"}, Volumes: []core.Volume{{
+		Name: "pv-1", Pods: []core.PodUID{"pod-1"}, Obstacle: core.ReasonSharedWithHost, Detail: "it is also mounted at /mnt",
+		ReadOnly: true, Direct: true, Lingers: true, Stalls: []string{"10.0.0.8 port 3260"}, Fails: []string{"8:16"},
+	}}}
 	return s
 }
 

@@ -105,7 +105,7 @@ func (a *Agent) restore(now Instant, s *Stored) {
 	a.offer, a.bond, a.fences = s.Offer, s.Bond, s.Fences
 	a.ledger.committed, a.ledger.issued, a.ledger.ceiling = s.Committed, s.Ceiling, s.Ceiling
 	if s.BootID == a.self.BootID {
-		a.ledger.committedAt = s.CommittedAt
+		a.ledger.committedAt, a.holds.survey = s.CommittedAt, s.Survey
 	}
 	if s.Fence != "" {
 		a.fence = episode{reason: s.Fence, since: now, orphaned: s.Orphaned}
@@ -253,6 +253,7 @@ func (a *Agent) save(now Instant) *Stored {
 		Requested:   a.requested && a.fenced(),
 		Fences:      a.fences,
 		Pods:        a.holds.pods,
+		Survey:      a.holds.survey,
 		Banned:      a.holds.banned,
 		Subjects:    a.docket.stored(),
 	}

@@ -17,6 +17,13 @@ type holds struct {
 	synced bool
 	// exempt lists the pods that may be spared only once the Lease lists them.
 	exempt []PodUID
+	// survey is the fence's latest, and fencing what follows from it for the pods.
+	survey  Survey
+	fencing fencing
+	// withheld lists the pods whose volumes this fence has failed to make safe, and unsafe
+	// is since when there have been such.
+	withheld []PodUID
+	unsafe   spell
 	// pinnedRun spares pinned pods whatever their mode.
 	pinnedRun bool
 
@@ -34,9 +41,9 @@ type holds struct {
 	progress                 Progress
 	// basis is what the orders were made from. They are made again only when it
 	// changes, or when dirty is set.
-	basis  orderBasis
-	spared []PodUID
-	dirty  bool
+	basis            orderBasis
+	spared, promised []PodUID
+	dirty            bool
 }
 
 type orderBasis struct {
@@ -46,9 +53,9 @@ type orderBasis struct {
 }
 
 func (h *holds) setPods(pods []Pod) {
-	h.pods, h.exempt, h.dirty = pods, nil, true
+	h.pods, h.exempt, h.fencing, h.dirty = pods, nil, h.survey.assess(pods), true
 	for _, pod := range pods {
-		if pod.Mode == ModeExempt && !pod.Pinned {
+		if pod.Mode == ModeExempt && !pod.Pinned || h.fencing.refuses(pod.UID) {
 			h.exempt = append(h.exempt, pod.UID)
 		}
 	}
@@ -72,9 +79,12 @@ func (h *holds) ban(now Instant, uids ...PodUID) {
 // current reports whether the fence's last account is of the order in force.
 func (h *holds) current() bool { return !h.dirty && h.progress.Serial == h.order.Serial }
 
-func (h *holds) verified() bool { return h.current() && h.progress.Verified }
+// verified reports whether nothing of a pod that could be released can take effect any more.
+func (h *holds) verified() bool {
+	return h.current() && h.progress.Verified && subset(h.progress.Unsafe, h.spared)
+}
 
-// leftovers reports whether a banned pod still has a cgroup or a mount.
+// leftovers reports whether a banned pod still has a cgroup, a mount or a seal.
 func (h *holds) leftovers() bool {
 	return slices.ContainsFunc(h.banned, func(uid PodUID) bool {
 		return slices.Contains(h.progress.Present, uid) && !h.stranded(uid)
@@ -108,6 +118,8 @@ func (h *holds) update(now, fencedAt Instant, bond Bond, strict bool) {
 		}
 	}
 
+	h.banNeighbours(now)
+
 	basis := orderBasis{fenced: fencedAt != 0, bound: bond.Armed, strict: strict}
 	var paused time.Duration
 	if basis.fenced {
@@ -118,17 +130,18 @@ func (h *holds) update(now, fencedAt Instant, bond Bond, strict bool) {
 			}
 		}
 	}
-	if h.dirty || basis != h.basis || !slices.Equal(bond.Spared, h.spared) {
-		h.basis, h.spared, h.dirty = basis, bond.Spared, false
+	if h.dirty || basis != h.basis || !slices.Equal(bond.Spared, h.spared) || !slices.Equal(bond.Fenceable, h.promised) {
+		h.basis, h.spared, h.promised, h.dirty = basis, bond.Spared, bond.Fenceable, false
 		h.order = h.order.revise(h.restrain(h.whileBooting(h.decide(basis.fenced, paused)), h.restraint))
 		h.onExpiry = h.onExpiry.revise(h.restrain(h.decide(true, paused), h.restraint))
 		if len(h.restraint.Running) > 0 {
 			h.onLapse = h.onLapse.revise(h.restrain(h.whileBooting(h.decide(basis.fenced, paused)), h.restraint.lapsed()))
 		}
 	}
-	if h.verified() {
+	if h.current() && h.progress.Verified {
 		h.stopped = h.banned
 	}
+	h.withhold(now, bond.Timing.Term)
 }
 
 func (p Pod) overdue(paused time.Duration) bool {
@@ -141,22 +154,13 @@ func (h *holds) decide(fenced bool, paused time.Duration) Order {
 		order.Others = Discard
 	}
 	for _, pod := range h.pods {
-		action := Kill
-		switch {
-		case pod.Mode == ModeExempt && (pod.Pinned || !h.basis.bound || slices.Contains(h.spared, pod.UID)): // rule 13
-			action = Run
-		case pod.Pinned && h.pinnedRun:
-			action = Run
-		case !fenced && (pod.Mode != ModeStrict || !h.basis.strict):
-			action = Run
-		case pod.Mode == ModePause && !pod.overdue(paused):
-			action = Pause
-		case pod.movable():
-			// Only a pod that can be replaced needs to give up its volumes.
-			action = Discard
-		}
+		action := h.actionFor(pod, fenced, paused)
 		if action != order.Others {
 			order.Pods[pod.UID] = action
+		}
+		promised := slices.Contains(h.promised, pod.UID) || slices.Contains(h.fencing.sealable, pod.UID)
+		if fenced && action != Run && promised { // rule 19
+			order.Sealed = append(order.Sealed, pod.UID)
 		}
 	}
 	for _, uid := range h.banned {
@@ -165,9 +169,34 @@ func (h *holds) decide(fenced bool, paused time.Duration) Order {
 	return order
 }
 
+func (h *holds) actionFor(pod Pod, fenced bool, paused time.Duration) Action {
+	spared := !h.basis.bound || slices.Contains(h.spared, pod.UID) // rule 13
+	strictStop := pod.Mode == ModeStrict && h.basis.strict
+	// Only a pod that can be replaced needs to give up its volumes, and only if no seal can keep them until the verdict.
+	mayBeReleased := pod.movable() && (slices.Contains(h.promised, pod.UID) || pod.releasable() && !(spared && h.fencing.refuses(pod.UID)))
+	sealed := fenced && slices.Contains(h.fencing.sealable, pod.UID)
+	switch {
+	case pod.Mode == ModeExempt && (pod.Pinned || spared):
+		return Run
+	case pod.Pinned && h.pinnedRun:
+		return Run
+	case !fenced && !strictStop:
+		return Run
+	case h.fencing.refuses(pod.UID) && spared && pod.Mode != ModeStrict:
+		return Run
+	case pod.HasVolume && mayBeReleased && !sealed:
+		return Discard
+	case pod.Mode == ModePause && !pod.overdue(paused):
+		return Pause
+	case pod.movable() && !pod.HasVolume:
+		return Discard
+	}
+	return Kill
+}
+
 // revise returns next, with a new serial only if it differs.
 func (o Order) revise(next Order) Order {
-	if o.Serial != 0 && o.Others == next.Others && maps.Equal(o.Pods, next.Pods) {
+	if o.Serial != 0 && o.Others == next.Others && maps.Equal(o.Pods, next.Pods) && slices.Equal(o.Sealed, next.Sealed) {
 		return o
 	}
 	next.Serial = o.Serial + 1

@@ -28,6 +28,9 @@ func (a *Agent) SetPods(pods []Pod) {
 func (a *Agent) SetProgress(now Instant, p Progress) {
 	a.holds.progress = p
 	a.holds.ban(now, p.Spent...)
+	if p.Survey != nil {
+		a.holds.setSurvey(*p.Survey)
+	}
 }
 
 // GuardFenced says that the guard has fenced the node. It may win a close race
@@ -130,7 +133,7 @@ func (a *Agent) Status(now Instant) Status {
 		}
 	}
 	s.Outlook = a.outlook(now, a.bond.Armed)
-	s.Unfenceable, s.Stuck = a.ledger.lease.Unfenceable, a.ledger.lease.Stuck
+	s.Unfenceable, s.Stuck = a.holds.refusals(), a.holds.progress.Stuck
 	for _, seat := range s.Jury {
 		if peer := a.panel.seated(seat); peer != nil && now.Since(peer.answered) < a.pace().Suspect {
 			s.Heard = append(s.Heard, seat.Node)

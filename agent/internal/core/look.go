@@ -64,7 +64,7 @@ func (l Look) left(f Facts) (top int32, some bool) {
 }
 
 func (r *LookResult) cost() int {
-	cost := readCost + itemCost*len(r.Plan.Delete) + len(r.Plan.Unready)
+	cost := readCost + itemCost*len(r.Plan.Delete) + len(r.Plan.Evict) + len(r.Plan.Unready)
 	if r.Plan.Marks != r.Facts.Node.Marks {
 		cost += markCost
 	}

@@ -36,8 +36,8 @@ func (p Pod) movable() bool { return p.Owned && !p.Pinned }
 // Action is what a fence does to one pod.
 type Action uint8
 
-// The actions, from the mildest. Discard also gives up the pod's block volumes,
-// so that no dirty page can reach them after a release.
+// The actions, from the mildest. Discard also gives up the pod's volumes,
+// so that no queued write can ever reach them.
 const (
 	Run Action = iota
 	Pause
@@ -52,6 +52,8 @@ type Order struct {
 	Pods   map[PodUID]Action
 	// Others applies to pods that the agent does not know.
 	Others Action
+	// Sealed lists the stopped pods whose volumes' traffic is to be dropped (rule 19).
+	Sealed []PodUID
 }
 
 // Progress is the fence's account of an Order.
@@ -59,12 +61,18 @@ type Progress struct {
 	Serial uint64
 	// Verified means that nothing which the order stops can still run.
 	Verified bool
+	// Unsafe lists the sealed and discarded pods whose queued writes could still reach a volume.
+	Unsafe []PodUID
 	// Problem says for people why not.
 	Problem string
-	// Present lists the pods from the API that have a cgroup or a mount on the node.
+	// Present lists the pods from the API that have a cgroup, a mount or a seal on the node.
 	Present []PodUID
 	// Spent lists the pods that have lost a volume, and so cannot resume.
 	Spent []PodUID
+	// Stuck lists the volumes that have stayed sealed, although they were given up.
+	Stuck []StuckVolume
+	// Survey is nil unless the fence has made a new one.
+	Survey *Survey
 }
 
 func (o Order) action(uid PodUID) Action {

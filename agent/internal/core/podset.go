@@ -16,6 +16,14 @@ func intersect(a, b []PodUID) []PodUID {
 	return slices.DeleteFunc(slices.Clone(a), func(uid PodUID) bool { return !slices.Contains(b, uid) })
 }
 
+func without(a, b []PodUID) []PodUID {
+	inB := func(uid PodUID) bool { return slices.Contains(b, uid) }
+	if !slices.ContainsFunc(a, inB) {
+		return a
+	}
+	return slices.DeleteFunc(slices.Clone(a), inB)
+}
+
 func union(a, b []PodUID) []PodUID {
 	if subset(b, a) {
 		return a

@@ -82,6 +82,9 @@ type Plan struct {
 	// Delete lists pods to delete by force, each on condition of its UID. The Lease
 	// that was read lists them, so the node never runs them again (rules 10 and 12).
 	Delete []PodUID
+	// Evict lists spent pods that may still have writes queued. They are deleted without
+	// force, so that they leave the API only once their kubelet has unmounted their volumes.
+	Evict []PodUID
 	// Unready lists stopped pods that will not be replaced.
 	Unready []PodUID
 	// Kept lists the pods that a revocation leaves out because of their volumes (rule 18).
@@ -117,7 +120,9 @@ func (k Case) Decide(f Facts) Plan {
 	case lease.State == Revoked:
 		plan.release(f, current && k.rested)
 	case !current || !k.ripe:
-		plan.Delete = f.pods(func(p BoundPod) bool { return p.movable() && slices.Contains(lease.Spent, p.UID) })
+		spent := func(p BoundPod) bool { return p.movable() && slices.Contains(lease.Spent, p.UID) }
+		plan.Delete = f.pods(func(p BoundPod) bool { return spent(p) && f.queueCovered(p) })
+		plan.Evict = f.pods(func(p BoundPod) bool { return spent(p) && !f.queueCovered(p) && !p.Terminating })
 	case lease.State == Armed && lease.AgentPod != "" && !f.running(lease.AgentPod):
 		// An agent that is being uninstalled stands down without a write (rule 15).
 		plan.Blocked = ReasonAgentGone

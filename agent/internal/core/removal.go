@@ -48,8 +48,10 @@ func (a *Agent) standDownUnheard(now Instant) {
 
 // liftForRemoval ends a fence that no agent will come to end. The pods that the
 // node knows to be released stay banned. It may not know of all, so none is thawed:
-// a pod runs again only if the kubelet, which does know, starts it.
+// a pod runs again only if the kubelet, which does know, starts it. For the same
+// reason no seal opens onto its queue: the sealed pods give up their volumes (rule 19).
 func (a *Agent) liftForRemoval(now Instant) {
+	a.holds.ban(now, a.holds.order.Sealed...)
 	thawable := func(p Pod) bool { return p.Mode == ModePause && p.PauseLimit != time.Nanosecond }
 	if slices.ContainsFunc(a.holds.pods, thawable) {
 		pods := slices.Clone(a.holds.pods)

@@ -38,9 +38,8 @@ func (a *Agent) standDownReason(now Instant, jury Jury) Reason {
 func (a *Agent) makeOffer(now Instant, jury Jury) {
 	a.standDown = a.standDownReason(now, jury)
 	a.wanted = Offer{Armed: a.standDown == "", Timing: a.settings.Timing, Jury: jury, Spared: a.holds.exempt}
-	if a.fenced() && !a.mayResume(now) {
-		a.wanted.Armed = true
-	}
+	held := a.fenced() && !a.mayResume(now)
+	a.wanted.Armed, a.wanted.Fenceable = a.wanted.Armed || held, a.holds.promises(held)
 	// A shorter term applies to the permit in hand, which may be too old for it.
 	tooOld := a.bond.Armed && !a.fenced() && a.wanted.Timing.Term < a.bond.Timing.Term &&
 		now.Since(a.extendedAt) >= a.wanted.Timing.Suspect
@@ -59,7 +58,7 @@ func (a *Agent) draft(now Instant) (record Record, lifts bool) {
 		State:      Armed,
 		Timing:     a.offer.Timing,
 		Jury:       a.offer.Jury,
-		Spared:     union(a.offer.Spared, a.holds.exempt),
+		Spared:     union(a.offer.Spared, a.holds.spares()),
 		WouldFence: a.wouldFence,
 		Trouble:    a.health.trouble() &^ (TroubleAPI | TroubleRefused),
 		KubeletAge: ageOf(now, a.health.kubelet.renewedAfter),
@@ -70,6 +69,9 @@ func (a *Agent) draft(now Instant) (record Record, lifts bool) {
 		Outlook:    a.outlook(now, a.offer.Armed),
 	}
 	held := a.fenced() && !a.mayResume(now)
+	// A promise needs the disk, and taking it back does not.
+	record.Fenceable = intersect(a.offer.Fenceable, a.holds.promises(held))
+	record.Unfenceable, record.Stuck = a.holds.refusals(), a.holds.progress.Stuck
 	switch {
 	case a.ledger.missing:
 		// A creation is conditional on nothing but absence, so it could commit long
@@ -100,9 +102,15 @@ func (a *Agent) draftHeld(record *Record, lease *Lease) {
 	if record.Incomplete {
 		record.Detail = a.holds.progress.Problem
 	}
-	// A pod that leaves this list may be released at once, so none does (rule 13).
-	record.Spared = union(record.Spared, lease.Spared)
 	verified := a.holds.verified()
+	// A pod that leaves this list may be released at once, so none does but one that has
+	// stopped for good (rule 13). For the same reason, only a verified fence adds a promise.
+	record.Spared = union(record.Spared, without(lease.Spared, without(a.holds.stopped, a.holds.progress.Unsafe)))
+	if !verified {
+		record.Fenceable = intersect(record.Fenceable, lease.Fenceable)
+	} else {
+		record.Fenceable = without(record.Fenceable, a.holds.progress.Unsafe)
+	}
 	switch {
 	case lease.State == Revoked:
 		record.State, record.Released = Revoked, lease.Released
@@ -170,8 +178,14 @@ func sameNews(a, b *Record) bool {
 	return a.Self == b.Self && a.State == b.State && a.Reason == b.Reason && a.Detail == b.Detail &&
 		a.offer().equal(b.offer()) && a.Held == b.Held && a.Incomplete == b.Incomplete &&
 		a.WouldFence == b.WouldFence && a.Trouble == b.Trouble && a.Settling == b.Settling &&
-		a.Juror == b.Juror && slices.Equal(a.Spent, b.Spent) &&
+		a.Juror == b.Juror && slices.Equal(a.Spent, b.Spent) && sameVolumeNews(a, b) &&
 		newsIn(a.Reports, b) && newsIn(b.Reports, a)
+}
+
+// sameVolumeNews leaves out the words for people, which may change often, and which a Lease may clip.
+func sameVolumeNews(a, b *Record) bool {
+	return slices.EqualFunc(a.Unfenceable, b.Unfenceable, func(p, q UnfenceablePod) bool { return p.UID == q.UID && p.Reason == q.Reason }) &&
+		slices.EqualFunc(a.Stuck, b.Stuck, func(v, w StuckVolume) bool { return v.Volume == w.Volume })
 }
 
 func newsIn(reports []Report, record *Record) bool {

@@ -25,6 +25,8 @@ type Stored struct {
 	Requested bool `json:"requested,omitempty"`
 	// Pods lets a restarted agent tell exempt pods apart with no API.
 	Pods []Pod `json:"pods,omitempty"`
+	// Survey lets it tell what their volumes allow. It belongs to the boot.
+	Survey Survey `json:"survey,omitzero"`
 	// Banned pods never run here again (rule 12).
 	Banned []PodUID `json:"banned,omitempty"`
 
@@ -44,7 +46,7 @@ func (s *Stored) equal(o *Stored) bool {
 		s.Committed == o.Committed && s.CommittedAt == o.CommittedAt &&
 		s.Offer.equal(o.Offer) && s.Bond.equal(o.Bond) &&
 		s.Fence == o.Fence && s.Orphaned == o.Orphaned && s.Fences == o.Fences && s.Requested == o.Requested &&
-		slices.Equal(s.Pods, o.Pods) && slices.Equal(s.Banned, o.Banned) &&
+		slices.Equal(s.Pods, o.Pods) && s.Survey.equal(o.Survey) && slices.Equal(s.Banned, o.Banned) &&
 		s.Juror == o.Juror && slices.Equal(s.Subjects, o.Subjects)
 }
 

@@ -207,6 +207,8 @@ func (a *Agent) kubeletLive() bool {
 // settling is what keeps a node that has resumed from being readmitted.
 func (a *Agent) settling() Reason {
 	switch {
+	case len(a.holds.progress.Stuck) > 0:
+		return ReasonSealed
 	case a.holds.leftovers() || len(a.holds.spent()) > 0:
 		return ReasonLeftovers
 	case a.fences > 0 && !a.kubeletLive():

@@ -14,10 +14,11 @@ import (
 )
 
 // stopPath lists the packages whose code runs between a deadline and the pods'
-// stop. A name that ends in a slash also covers the packages below it.
+// stop and seal. A name that ends in a slash also covers the packages below it.
 var stopPath = []string{
 	"github.com/picket-dev/picket/agent/internal/guard", "github.com/picket-dev/picket/agent/internal/boottime",
 	"github.com/picket-dev/picket/fence/", "github.com/fsnotify/fsnotify", "golang.org/x/sys/unix",
+	"github.com/google/nftables/", "github.com/mdlayher/", "github.com/moby/sys/mountinfo", "github.com/google/renameio/v2", "net/netip",
 	"bufio", "bytes", "cmp", "context", "encoding", "encoding/json/", "errors", "fmt", "hash/crc32", "internal/", "io/", "iter",
 	"log/slog/", "maps", "math", "os/", "path/", "reflect", "regexp/", "runtime/", "slices", "sort", "strconv",
 	"strings", "sync/", "syscall", "time", "unicode/",

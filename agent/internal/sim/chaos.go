@@ -34,7 +34,7 @@ func (a *author) siege() {
 	t, v := a.timing, a.victim
 	if a.oneIn(4) {
 		a.line("lag kubelet %v %s", a.upTo(30*sec), v)
-		a.line("pod d %s", v)
+		a.line("pod d %s%s", v, pick(a, "", " volume", " share", " opaque"))
 	}
 	if a.oneIn(3) {
 		a.line("controller c1 stop")

@@ -11,10 +11,11 @@ import (
 
 // The ways in which a run can break a promise.
 var (
-	ErrOverlap    = errors.New("overlap")
-	ErrMassFence  = errors.New("false alarm")
-	ErrNoFailover = errors.New("no failover")
-	ErrNoRecovery = errors.New("no recovery")
+	ErrOverlap     = errors.New("overlap")
+	ErrMassFence   = errors.New("false alarm")
+	ErrNoFailover  = errors.New("no failover")
+	ErrNoRecovery  = errors.New("no recovery")
+	ErrEarlyReturn = errors.New("early return")
 )
 
 // recoveryLimit allows for the longest hold-down.
@@ -84,6 +85,15 @@ func (w *world) checkRelease(p *pod, boot core.BootID) {
 func (w *world) checkRun(p *pod) {
 	if p.released {
 		w.overlap(p, "runs again after its release")
+	}
+}
+
+// checkWrite is promise 1 for the writes that a pod has left in its node's kernel.
+func (w *world) checkWrite(p *pod) {
+	if p.released {
+		w.overlap(p, "has queued writes arrive after its release")
+	} else {
+		w.say(p.node.name, "the queued writes of %s arrive", p.uid)
 	}
 }
 
@@ -178,7 +188,10 @@ func (w *world) expectMoved(nodes []*node) {
 	if !w.runUntil(limit, func() bool {
 		return !slices.ContainsFunc(w.workloads, func(l *workload) bool {
 			p := l.current()
-			return !l.bare && (p == nil || p.object.mode != core.ModeExempt && (p.process != running || slices.Contains(nodes, p.node)))
+			mayBeKept := l.storage == opaque || l.storage == share && slices.ContainsFunc(w.workloads, func(other *workload) bool {
+				return other.storage == share && (other.bare || other.mode == core.ModeExempt)
+			})
+			return !l.bare && !mayBeKept && (p == nil || p.object.mode != core.ModeExempt && (p.process != running || slices.Contains(nodes, p.node)))
 		})
 	}) {
 		w.fail(ErrNoFailover, "pods have not moved in %v", limit)

@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 
@@ -17,7 +18,13 @@ func (c *command) do(verb string) {
 	case "cluster":
 		c.cluster()
 	case "pod":
-		l := &workload{volume: c.flag("volume"), bare: c.flag("bare"), name: c.word(), mode: core.ModeFence}
+		l := &workload{bare: c.flag("bare"), mode: core.ModeFence}
+		for _, kind := range []storage{blockVolume, share, directDisk, opaque} {
+			if c.flag(string(kind)) {
+				l.storage = kind
+			}
+		}
+		l.name = c.word()
 		on := c.group()
 		if len(c.words) > 0 {
 			l.mode = c.mode()
@@ -97,7 +104,7 @@ func (c *command) start() {
 }
 
 func (c *command) expect() {
-	switch oneOf(c, "recovery", "moved", "readmitted", "no-fence", "no-mass-fence", "no-release", "anything") {
+	switch oneOf(c, "recovery", "moved", "readmitted", "tainted", "running", "no-fence", "no-mass-fence", "no-release", "anything") {
 	case "recovery":
 		c.expectRecovery()
 	case "moved":
@@ -110,6 +117,17 @@ func (c *command) expect() {
 				c.fail(ErrNoRecovery, "%s is tainted", n.name)
 			}
 		})
+	case "tainted":
+		c.each(func(n *node) {
+			if !n.object.marks.Tainted {
+				c.fail(ErrEarlyReturn, "%s takes pods again", n.name)
+			}
+		})
+	case "running":
+		name := c.word()
+		if !slices.ContainsFunc(c.workloads, func(l *workload) bool { return l.name == name && l.pods[0].process == running }) {
+			c.fail(ErrMassFence, "the first pod of %s does not run", name)
+		}
 	case "no-fence":
 		c.noFence = true
 	case "no-mass-fence":
@@ -155,6 +173,7 @@ func (w *world) heal() {
 		n.access, n.disk.state, n.watchLag, n.crashing = accessOK, diskOK, 0, false
 		n.kubelet.stopped, n.kubelet.watch.lag = false, 0
 		n.setStuck(false)
+		n.setStorageHangs(false)
 		n.powerOn()
 		n.configure(func(s *core.Settings) { s.DryRun = false })
 		if a := n.agent; a != nil && a.hung {
@@ -172,6 +191,13 @@ func (w *world) apiUp() {
 func (n *node) setStuck(stuck bool) {
 	if n.on && n.fence.stuck != stuck {
 		n.fence.stuck = stuck
+		n.fence.report(n)
+	}
+}
+
+func (n *node) setStorageHangs(hangs bool) {
+	if n.on && n.fence.storageHangs != hangs {
+		n.fence.storageHangs = hangs
 		n.fence.report(n)
 	}
 }

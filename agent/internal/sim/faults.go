@@ -99,6 +99,9 @@ func (c *command) breakNode(verb string) bool {
 		c.each(func(n *node) { n.disk.state = state })
 	case "unkillable":
 		c.each(func(n *node) { n.setStuck(true) })
+	case "storage":
+		hangs := oneOf(c, "hang", "ok") == "hang"
+		c.each(func(n *node) { n.setStorageHangs(hangs) })
 	case "systemd":
 		c.each(func(n *node) { n.systemd = true })
 	case "power-off":

@@ -119,8 +119,8 @@ func (a *author) cluster(least int) {
 	}
 	a.line("cluster %d %s%s", a.size, profile, options)
 	a.line("pod a %s", a.victim)
-	a.line("pod b %s %s%s", a.victim, a.mode(), pick(a, "", " volume"))
-	a.line("pod c %s %s%s", a.anyNode(), a.mode(), pick(a, "", "", " volume", " bare"))
+	a.line("pod b %s %s%s", a.victim, a.mode(), pick(a, "", " volume", " volume", " share", " disk"))
+	a.line("pod c %s %s%s", pick(a, a.victim, a.anyNode()), a.mode(), pick(a, "", " volume", " share", " opaque", " bare"))
 	a.line("start")
 }
 

@@ -66,6 +66,8 @@ type fence struct {
 	busy bool
 	// stuck keeps the fence from being verified, as a task stuck in the kernel does.
 	stuck bool
+	// storageHangs keeps it from shutting a disk down, and from proving a queue empty.
+	storageHangs bool
 }
 
 func (f *fence) action(p *pod) core.Action {
@@ -101,7 +103,7 @@ func (f *fence) report(n *node) {
 }
 
 func (f *fence) pass(n *node) {
-	progress := core.Progress{Serial: f.order.Serial, Verified: !f.stuck}
+	progress := core.Progress{Serial: f.order.Serial, Verified: !f.stuck, Survey: &core.Survey{}}
 	for _, p := range n.pods {
 		if !p.present {
 			continue
@@ -114,7 +116,10 @@ func (f *fence) pass(n *node) {
 			n.w.say(n.name, "pod %s is frozen", p.uid)
 		case action >= core.Kill:
 			p.halt("is killed")
-			p.spent = p.spent || action == core.Discard && p.workload.volume
+		}
+		if p.storage() != "" {
+			f.guardVolume(p, &progress)
+			p.survey(progress.Survey)
 		}
 		progress.Present = append(progress.Present, p.uid)
 		if p.spent {

@@ -1,6 +1,10 @@
 package sim
 
-import "github.com/picket-dev/picket/agent/internal/core"
+import (
+	"slices"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
 
 // inspection is one look at one node: three reads, a decision and its actions.
 type inspection struct {
@@ -57,10 +61,13 @@ func (s *inspection) readNode() {
 			return core.Missing
 		}
 		s.nodeVersion = n.object.version
-		s.facts.Node = core.NodeFacts{UID: n.object.uid, BootID: n.object.bootID, Marks: n.object.marks}
+		s.facts.Node = core.NodeFacts{UID: n.object.uid, BootID: n.object.bootID, Marks: n.object.marks, ReportsFirst: true}
 		for _, p := range n.pods {
 			if p.object.attached {
 				s.facts.Node.Attached = append(s.facts.Node.Attached, p.volumes()...)
+			}
+			if p.object.inUse {
+				s.facts.Node.InUse = append(s.facts.Node.InUse, p.volumes()...)
 			}
 		}
 		return core.OK
@@ -71,7 +78,9 @@ func (s *inspection) readPods() {
 	s.do(stagePods, func() core.Outcome {
 		for _, p := range s.node.pods {
 			if p.object.exists {
-				s.facts.Pods = append(s.facts.Pods, core.BoundPod{Pod: p.facts(), Volumes: p.volumes(), Terminating: p.object.terminating})
+				s.facts.Pods = append(s.facts.Pods, core.BoundPod{
+					Pod: p.facts(), Volumes: p.volumes(), Attachable: p.volumes(), Pending: !p.object.inUse, Terminating: p.object.terminating,
+				})
 			}
 		}
 		return core.OK
@@ -131,7 +140,7 @@ func (s *inspection) write() {
 
 func (s *inspection) delete() {
 	if s.deleted == len(s.plan.Delete) {
-		s.end(core.OK)
+		s.evict()
 		return
 	}
 	uid := s.plan.Delete[s.deleted]
@@ -147,4 +156,20 @@ func (s *inspection) delete() {
 		}
 		return core.OK
 	}, s.delete)
+}
+
+func (s *inspection) evict() {
+	if len(s.plan.Evict) == 0 {
+		s.end(core.OK)
+		return
+	}
+	s.do(stageDelete, func() core.Outcome {
+		for _, p := range s.node.pods {
+			if slices.Contains(s.plan.Evict, p.uid) && p.object.exists && !p.object.terminating {
+				s.w.say(s.name, "asks the kubelet to delete %s", p.uid)
+				p.evict()
+			}
+		}
+		return core.OK
+	}, func() { s.end(core.OK) })
 }

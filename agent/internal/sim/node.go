@@ -125,6 +125,9 @@ func (n *node) tick() {
 		}
 		n.follow()
 	}
+	for _, p := range n.pods {
+		p.writeBack()
+	}
 	n.syncPods()
 	if a := n.agent; a != nil && !a.hung {
 		a.gossip()
@@ -188,6 +191,12 @@ func (n *node) syncPods() {
 }
 
 func (n *node) start(p *pod) {
+	// A kubelet mounts an attachable volume only once the API has its claim.
+	if p.storage().attachable() && !p.present {
+		if p.object.inUse = p.object.inUse || n.kubeletConnected(); !p.object.inUse {
+			return
+		}
+	}
 	if !p.present {
 		p.present = true
 		n.fence.report(n)
@@ -211,7 +220,11 @@ func (n *node) stop(p *pod) {
 		return
 	}
 	p.halt("ends")
-	p.present, p.spent = false, false
+	// The unmount waits for the queue.
+	if p.writeBack(); p.queued || p.sealed {
+		return
+	}
+	p.present, p.mount = false, mount{}
 	n.fence.report(n)
 	if a := n.agent; a != nil && a.pod == p {
 		a.input(func() { a.stop(true) })

@@ -101,4 +101,19 @@ var mutants = []mutant{
 		in("controller.go", "func (c *Controller) Contact(now Instant) {", "OLD; if BROKEN { c.contactAt = now }"),
 		in("juror.go", "if restoredAt != 0 {", "if !BROKEN && restoredAt != 0 {"),
 	}},
+	{18, "release-what-is-not-listed", "unknown-volume", ErrOverlap, []patch{
+		in("gate.go", "return !pod.HasVolume ||", "return BROKEN || !pod.HasVolume ||"),
+	}},
+	{18, "list-what-cannot-be-fenced", "one-bad-volume", ErrOverlap, []patch{
+		in("storage.go", `if reason != "" &&`, `if !BROKEN && reason != "" &&`),
+	}},
+	{18, "forget-a-promise", "promise-outlives-its-grounds", ErrOverlap, []patch{
+		in("holds.go", "promised := slices.Contains(h.promised, pod.UID)", "promised := !BROKEN && slices.Contains(h.promised, pod.UID)"),
+	}},
+	{19, "no-seal", "late-writes", ErrOverlap, []patch{
+		in("holds.go", "order.Sealed = append(order.Sealed, pod.UID)", "if !BROKEN { OLD }"),
+	}},
+	{19, "seal-what-no-seal-reaches", "paused-on-a-disk", ErrOverlap, []patch{
+		in("storage.go", "(v.Direct || stallsAnother)", "(v.Direct && !BROKEN || stallsAnother)"),
+	}},
 }

@@ -12,18 +12,20 @@ import (
 type workload struct {
 	name string
 	mode core.Mode
-	// volume gives its pods a block volume. A bare workload's pod has no owner.
-	volume, bare bool
-	priority     int32
-	pods         []*pod
+	// storage is empty for a workload with no volume.
+	storage storage
+	// A bare workload's pod has no owner.
+	bare     bool
+	priority int32
+	pods     []*pod
 }
 
 // podObject is a pod as the API holds it.
 type podObject struct {
 	exists, terminating bool
 	mode                core.Mode
-	// attached means that the Node's status lists its volume.
-	attached bool
+	// attached means that the Node's status lists its volume, and inUse that the kubelet has claimed it there.
+	attached, inUse bool
 }
 
 type processState uint8
@@ -40,8 +42,7 @@ type onNode struct {
 	seen    podObject
 	present bool
 	process processState
-	// spent means that its volume has been shut down.
-	spent bool
+	mount
 	endAt time.Duration
 }
 
@@ -56,7 +57,7 @@ type pod struct {
 }
 
 func (w *world) createPod(uid string, n *node, of *workload, mode core.Mode) *pod {
-	p := &pod{uid: core.PodUID(uid), node: n, workload: of, object: podObject{exists: true, mode: mode, attached: of != nil && of.volume}}
+	p := &pod{uid: core.PodUID(uid), node: n, workload: of, object: podObject{exists: true, mode: mode, attached: of != nil && of.storage.attachable()}}
 	w.pods, n.pods = append(w.pods, p), append(n.pods, p)
 	n.podsChanged()
 	return p
@@ -69,20 +70,24 @@ func (w *world) place(l *workload, n *node) {
 func (p *pod) facts() core.Pod {
 	facts := core.Pod{UID: p.uid, Mode: p.object.mode, Pinned: p.workload == nil, Owned: true}
 	if l := p.workload; l != nil {
-		facts.Owned, facts.Priority = !l.bare, l.priority
+		facts.Owned, facts.Priority, facts.HasVolume = !l.bare, l.priority, l.storage != ""
 	}
 	return facts
 }
 
 func (p *pod) volumes() []core.VolumeName {
-	if p.workload == nil || !p.workload.volume {
+	if !p.storage().attachable() {
 		return nil
 	}
 	return []core.VolumeName{core.VolumeName(p.uid)}
 }
 
 func (p *pod) run(how string) {
-	p.process = running
+	p.process, p.queued = running, p.storage() != ""
+	if p.queued && !p.started {
+		p.started = true
+		p.node.fence.report(p.node)
+	}
 	p.node.w.say(p.node.name, "pod %s %s", p.uid, how)
 	p.node.w.checkRun(p)
 }

@@ -1,0 +1,65 @@
+package agent
+
+import (
+	"strings"
+
+	"github.com/picket-dev/picket/agent/internal/clock"
+	"github.com/picket-dev/picket/agent/internal/core"
+	"github.com/picket-dev/picket/fence"
+)
+
+// updateProgress gives the core the fence's latest report.
+func (n *node) updateProgress() {
+	report := n.enforcer.fence.Report()
+	progress := core.Progress{
+		Serial: report.Serial, Verified: report.Stopped, Problem: strings.Join(report.Problems, "; "),
+		Present: fromAPI(report.Present), Spent: fromAPI(report.Spent), Unsafe: fromAPI(report.Unsafe),
+	}
+	for _, stuck := range report.Stuck {
+		progress.Stuck = append(progress.Stuck, core.StuckVolume(stuck))
+	}
+	if e := &n.enforcer; report.Survey != e.surveyed {
+		e.surveyed, progress.Survey = report.Survey, translateSurvey(report.Survey)
+	}
+	n.core.SetProgress(clock.Now(), progress)
+	// A report with problems may come from a failed scan, and so miss pods.
+	if report.Serial != 0 && len(report.Problems) == 0 {
+		n.checkOwnCgroup(progress.Present)
+		n.anchor.scanned(progress.Present)
+	}
+}
+
+var obstacles = map[fence.Obstacle]core.Reason{
+	fence.UnknownTransport: core.ReasonUnknownTransport, fence.NoShutdown: core.ReasonNoShutdown, fence.SharedWithHost: core.ReasonSharedWithHost,
+}
+
+func translateSurvey(from *fence.Survey) *core.Survey {
+	survey := &core.Survey{Started: fromAPI(from.Started)}
+	for _, v := range from.Volumes {
+		volume := core.Volume{
+			Name: v.Name, Obstacle: obstacles[v.Obstacle], Detail: v.Detail,
+			ReadOnly: v.ReadOnly, Direct: v.Direct, Lingers: v.Lingers, Stalls: v.Stalls, Fails: v.Fails,
+		}
+		for _, uid := range v.Pods {
+			if volume.Pods = append(volume.Pods, core.PodUID(uid)); isStatic(uid) {
+				survey.Untouchable = append(survey.Untouchable, core.PodUID(uid))
+			}
+		}
+		survey.Volumes = append(survey.Volumes, volume)
+	}
+	return survey
+}
+
+// isStatic goes by the UID, which for a static pod is a hash and not a UUID.
+func isStatic(uid string) bool { return !strings.Contains(uid, "-") }
+
+// fromAPI leaves out static pods.
+func fromAPI[UID ~string](uids []UID) []core.PodUID {
+	var kept []core.PodUID
+	for _, uid := range uids {
+		if !isStatic(string(uid)) {
+			kept = append(kept, core.PodUID(uid))
+		}
+	}
+	return kept
+}
