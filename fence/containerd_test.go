@@ -60,11 +60,17 @@ func fetchPrograms() []string {
 		names = append(names, "containerd", "containerd-shim-runc-v2", "runc", "busybox")
 		dir, buildErr = programs.Containerd2(ctx)
 	}
+	var nbdkit programs.Server
+	var serverErr error
+	if pattern == "" || strings.Contains(pattern+flag.Lookup("test.bench").Value.String(), "Seal") {
+		names = append(names, "nbdfuse", "mkfs.ext4", "mkfs.btrfs")
+		nbdkit, serverErr = programs.NBDKit(ctx)
+	}
 	env, err := programs.Env(ctx, names...)
-	if err = errors.Join(err, buildErr); err != nil {
+	if err = errors.Join(err, buildErr, serverErr); err != nil {
 		return append(os.Environ(), fetchErrorEnv+"="+err.Error())
 	}
-	return append(env, containerd2Env+"="+dir)
+	return append(env, containerd2Env+"="+dir, nbdkitEnv+"="+strings.Join(append(nbdkit.Command, "--foreground", nbdkit.Plugin), "\n"))
 }
 
 // daemon is a real containerd, driven through CRI as a kubelet would.

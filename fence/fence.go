@@ -147,7 +147,7 @@ func DeleteFlows(addrs []netip.Addr) (int, error) { return network.DeleteFlows(a
 func Seals(runDir string) ([]Seal, error) { return volumes.Seals(runDir) }
 
 // Unseal opens a volume's seal on an operator's word that the storage refuses this node's
-// writes. The volume's pods are spent from then on.
+// writes.
 func Unseal(hostRoot, runDir, volume string) error { return volumes.Unseal(hostRoot, runDir, volume) }
 
 // signal wakes one goroutine, and folds wake-ups that it has not yet taken.

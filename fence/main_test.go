@@ -93,6 +93,10 @@ func runInNamespaces() (err error) {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
+	// The last process to leave the mount namespace unmounts it. A FUSE client would wait for itself there.
+	if mounts, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", cmd.Process.Pid)); err == nil {
+		defer func() { _ = mounts.Close() }()
+	}
 	_ = childEnd.Close()
 	_, _ = io.Copy(io.Discard, alive)
 	// A PID namespace cannot end while one of its tasks is frozen.
@@ -187,7 +191,11 @@ func work(role, path string) error {
 		_, err := os.Stat(path)
 		return err
 	}
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	flags := os.O_WRONLY | os.O_CREATE | os.O_APPEND
+	if role == "sync" {
+		flags = os.O_WRONLY | os.O_CREATE | os.O_SYNC
+	}
+	f, err := os.OpenFile(path, flags, 0o600)
 	for tick := time.NewTicker(2 * time.Millisecond); err == nil; <-tick.C {
 		_, err = f.WriteString(dirtyMark)
 	}

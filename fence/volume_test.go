@@ -2,7 +2,9 @@ package fence
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
@@ -20,34 +22,47 @@ import (
 
 type disk struct{ image, device, kind string }
 
+// rawDisk is the kind of a disk with no filesystem.
+const rawDisk = "raw"
+
 func (n *node) disk(kind string) disk {
+	d := disk{image: "/var/lib/" + rand.Text(), kind: kind}
+	n.format(d.image, kind)
+	d.device = n.loop(d.image)
+	return d
+}
+
+func (n *node) format(image, kind string) {
+	size := cmp.Or(map[string]int64{"xfs": 300 << 20, "btrfs": 120 << 20}[kind], 16<<20)
+	must(n, errors.Join(os.WriteFile(image, nil, 0o600), os.Truncate(image, size)))
+	if kind == rawDisk {
+		return
+	}
 	mkfs, err := exec.LookPath("mkfs." + kind)
 	if err != nil {
 		lacks(n, "mkfs."+kind+" "+os.Getenv(fetchErrorEnv))
 	}
-	d := disk{image: "/var/lib/" + rand.Text(), kind: kind}
-	image, err := os.Create(d.image)
+	must(n, exec.Command(mkfs, "-q", image).Run())
+}
+
+// loop returns a new loop device on the file.
+func (n *node) loop(file string) (device string) {
+	image, err := os.OpenFile(file, os.O_RDWR, 0)
 	must(n, err)
 	defer func() { _ = image.Close() }()
-	size := int64(16 << 20)
-	if kind == "xfs" {
-		size = 300 << 20
-	}
-	must(n, image.Truncate(size))
-	must(n, exec.Command(mkfs, "-q", d.image).Run())
 	control, err := os.Open("/dev/loop-control")
 	must(n, err)
 	defer func() { _ = control.Close() }()
 	n.await("a loop device is free", func() bool {
 		number, err := unix.IoctlRetInt(int(control.Fd()), unix.LOOP_CTL_GET_FREE)
 		must(n, err)
-		d.device = fmt.Sprint("/dev/loop", number)
-		loop, err := os.OpenFile(d.device, os.O_RDWR, 0)
+		device = fmt.Sprint("/dev/loop", number)
+		loop, err := os.OpenFile(device, os.O_RDWR, 0)
 		must(n, err)
 		n.Cleanup(func() { _ = loop.Close() })
 		return unix.IoctlLoopConfigure(int(loop.Fd()), &unix.LoopConfig{Fd: uint32(image.Fd()), Info: unix.LoopInfo64{Flags: unix.LO_FLAGS_AUTOCLEAR}}) == nil
 	})
-	return d
+	return device
 }
 
 const kubelet = "/var/lib/kubelet"

@@ -73,6 +73,11 @@ func (t Transport) Lingers() bool {
 	return slices.ContainsFunc(t.Queues, func(q Queue) bool { return q.Lingers })
 }
 
+// Recovers reports whether the same mount works again after [Fail].
+func (t Transport) Recovers() bool {
+	return !slices.ContainsFunc(t.Queues, func(q Queue) bool { return q.Kind != NFS })
+}
+
 // Fails names what [Fail] ends. Volumes that have a name in common fail together.
 func (t Transport) Fails() (names []string) {
 	for _, q := range t.Queues {

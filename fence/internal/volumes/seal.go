@@ -28,7 +28,7 @@ const (
 	holding stage = iota
 	// failing has begun to drop them, so the seal opens only on proof that none is left.
 	failing
-	// emptied is open for good. The record stays until the last unmount, as the volume is dead.
+	// emptied is open for good. The record keeps the same queue from being sealed again.
 	emptied
 )
 
@@ -39,12 +39,17 @@ type sealRecord struct {
 	Pods      []string            `json:"pods"`
 	Transport transport.Transport `json:"transport"`
 	Stage     stage               `json:"stage"`
+	// Dead means that the volume fails every request until it has been mounted anew.
+	Dead bool `json:"dead,omitempty"`
 }
 
 func (r sealRecord) with(other sealRecord) sealRecord {
 	pods := slices.Concat(r.Pods, other.Pods)
 	slices.Sort(pods)
-	return sealRecord{versioned{recordVersion}, cmp.Or(r.Volume, other.Volume), slices.Compact(pods), r.Transport.With(other.Transport), max(r.Stage, other.Stage)}
+	return sealRecord{
+		versioned: versioned{recordVersion}, Volume: cmp.Or(r.Volume, other.Volume), Pods: slices.Compact(pods),
+		Transport: r.Transport.With(other.Transport), Stage: max(r.Stage, other.Stage), Dead: r.Dead || other.Dead,
+	}
 }
 
 func (r sealRecord) equal(other sealRecord) bool {
@@ -99,8 +104,11 @@ func (r *round) keepSeals(records map[string]sealRecord) {
 		if s.Stage != emptied {
 			r.result.Present = append(r.result.Present, s.Pods...)
 		}
-		if s.Stage != holding {
+		if s.Stage == failing || s.Dead {
 			r.result.Spent = append(r.result.Spent, s.Pods...)
+		}
+		if fs := r.table.mounted(key); s.Dead && fs != nil {
+			r.result.Spent = append(r.result.Spent, fs.pods...)
 		}
 	}
 }
@@ -187,7 +195,7 @@ func (r *round) openSeals() {
 			s.Stage = emptied
 		}
 		undone := s.Stage == holding && r.orders.frees(s.Pods) && r.cfg.MayOpen(r.orders.Serial)
-		finished := s.Stage == emptied && r.table.mounted(key) == nil
+		finished := s.Stage == emptied && r.outlived(key, s)
 		if !undone && !finished && (s.Stage != emptied || s.opened) {
 			continue
 		}
@@ -205,6 +213,17 @@ func (r *round) openSeals() {
 			r.forget(key)
 		}
 	}
+}
+
+// outlived reports whether an emptied seal has no more to say. A dead volume matters until its
+// last unmount, and one that still works until the pods that gave it up have left it.
+func (r *round) outlived(key string, s *seal) bool {
+	fs := r.table.mounted(key)
+	if fs == nil {
+		return true
+	}
+	remaining := slices.DeleteFunc(slices.Clone(fs.pods), func(uid string) bool { return !slices.Contains(s.Pods, uid) })
+	return !s.Dead && r.orders.frees(remaining)
 }
 
 func (r *round) store(key string, s *seal) {
@@ -271,7 +290,7 @@ func (r *round) failQueue(key string, s *seal) {
 	}
 	if s.Stage == holding {
 		if s.cause = r.protected(key, s); s.cause == "" {
-			s.Stage, s.cause = failing, errUnfinished.Error()
+			s.Stage, s.Dead, s.cause = failing, !s.Transport.Recovers(), errUnfinished.Error()
 			r.store(key, s)
 		}
 	}

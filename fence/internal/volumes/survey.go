@@ -104,7 +104,8 @@ func (s *surveyor) survey() (result *surveyed, unsettled bool, err error) {
 	s.files.forgetWays(recorded, t)
 	result.heedHost(tracer, t)
 	for _, key := range slices.Sorted(maps.Keys(result.findings)) {
-		result.Volumes = append(result.Volumes, result.findings[key].Volume)
+		f := result.findings[key]
+		result.Volumes = append(append(result.Volumes, f.Volume), s.latecomers(key, f)...)
 	}
 	if shares := hostShares(t); len(shares) > 0 {
 		result.Volumes, unsettled = append(result.Volumes, usedThroughHost(shares, pods)...), true
@@ -162,6 +163,16 @@ func (s *surveyor) examine(tracer *transport.Tracer, key string, fs *filesystem)
 		f.Obstacle, f.Detail = NoShutdown, "no seal reaches it, and it is only a folder of a filesystem"
 	}
 	return f
+}
+
+// latecomers names the pods that have mounted a volume since its seal was opened for good.
+func (s *surveyor) latecomers(key string, f *finding) []Volume {
+	r, err := load[sealRecord](s.files, sealRecords, key)
+	late := slices.DeleteFunc(slices.Clone(f.Pods), func(uid string) bool { return slices.Contains(r.Pods, uid) })
+	if err != nil || r.Stage != emptied || len(late) == 0 {
+		return nil
+	}
+	return []Volume{{Name: f.Name, Pods: late, Obstacle: NoShutdown, Detail: "it cannot be sealed again until the pods that gave it up have unmounted it"}}
 }
 
 func newFinding(fs *filesystem, way transport.Transport) *finding {

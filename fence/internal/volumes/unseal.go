@@ -30,7 +30,6 @@ func Seals(runDir string) (seals []Seal, err error) {
 }
 
 // Unseal takes an operator's word that the storage refuses this node's writes to a volume.
-// Its pods are spent from then on, as if the queue had been failed.
 func Unseal(hostRoot, runDir, volume string) error {
 	records, _ := loadAll[sealRecord](files(runDir), sealRecords) // What cannot be read is not opened.
 	var others []string
