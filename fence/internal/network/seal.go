@@ -4,13 +4,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"maps"
 	"net/netip"
 	"slices"
 	"strings"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
 )
 
@@ -18,8 +18,8 @@ import (
 // A seal has a table to itself, so that processes add and remove seals independently.
 const SealPrefix = "picket-seal-"
 
-// sealBatch bounds the tables in one transaction, whose answers must fit a socket's buffer.
-const sealBatch = 8
+// sealBuffer lets one transaction, and the answers to it, hold the seals of a full node. It is a limit, and not set aside.
+const sealBuffer = 32 << 20
 
 // Lane is outgoing TCP traffic of one network namespace.
 type Lane struct {
@@ -61,16 +61,12 @@ func (s Seals) byNet() map[Net]Seals {
 // the network plugin. A table that exists is written again only if stale names it.
 func (n Nets) Seal(seals Seals, stale func(name string) bool) error {
 	return n.inEach(seals, func(conn *nftables.Conn, seals Seals, present []string) error {
-		due := slices.DeleteFunc(slices.Collect(maps.Keys(seals)), func(name string) bool { return slices.Contains(present, name) && !stale(name) })
-		for batch := range slices.Chunk(due, sealBatch) {
-			for _, name := range batch {
-				addSeal(conn, name, seals[name])
-			}
-			if err := conn.Flush(); err != nil {
-				return err
+		for name, lanes := range seals {
+			if stale(name) || !slices.Contains(present, name) {
+				addSeal(conn, name, lanes)
 			}
 		}
-		return nil
+		return conn.Flush()
 	})
 }
 
@@ -104,7 +100,9 @@ func CanSeal() error {
 
 func (n Nets) inEach(seals Seals, do func(conn *nftables.Conn, seals Seals, present []string) error) error {
 	in := func(net Net, seals Seals) error {
-		options := []nftables.ConnOption{nftables.AsLasting()}
+		options := []nftables.ConnOption{nftables.AsLasting(), nftables.WithSockOptions(func(c *netlink.Conn) error {
+			return errors.Join(c.SetReadBuffer(sealBuffer), c.SetWriteBuffer(sealBuffer))
+		})}
 		ns, err := n.open(net)
 		if err != nil {
 			return nil // Nothing leaves a namespace that is gone.

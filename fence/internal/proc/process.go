@@ -83,17 +83,33 @@ func Find(pid int) (p Process, found bool) {
 	return Process{pid, s.number(statStartTime)}, true
 }
 
-// Threads is empty once the process has ended.
-func (p Process) Threads() (live []int) {
+// Threads includes those that are ending, and is empty once the process is gone.
+func (p Process) Threads() []int {
 	if now, _ := Find(p.PID); now != p {
 		return nil
 	}
-	for _, id := range numbered(Path(p.PID, "task")) {
+	return numbered(Path(p.PID, "task"))
+}
+
+// Live returns a thread that has not ended. The first may have, while others go on.
+func (p Process) Live() (thread int, found bool) {
+	for _, id := range p.Threads() {
 		if !Finished(id) {
-			live = append(live, id)
+			return id, true
 		}
 	}
-	return live
+	return 0, false
+}
+
+// Stop keeps every thread from running its own code again, and waits for none. A signal
+// to the process would not do: the others run on until the one thread that gets it does.
+func (p Process) Stop() error {
+	for _, id := range p.Threads() {
+		if err := unix.Tgkill(p.PID, id, unix.SIGSTOP); err != nil && !errors.Is(err, unix.ESRCH) {
+			return err
+		}
+	}
+	return nil
 }
 
 // Signal never reaches another process. One that has ended is no error.

@@ -17,9 +17,6 @@ import (
 // A userland client may call any server at any time, and shares its network namespace with
 // others. So it is stopped, which keeps it from calling, and then its own connections are sealed.
 
-// stopWait is how long clients get to come to rest, all together.
-const stopWait = 50 * time.Millisecond
-
 // openFiles says, for each process, what each of its descriptors leads to.
 type openFiles map[int]map[int]string
 
@@ -56,7 +53,10 @@ func family(pids ...int) (clients []proc.Process) {
 }
 
 func anyAlive(clients []proc.Process) bool {
-	return slices.ContainsFunc(clients, func(p proc.Process) bool { return len(p.Threads()) > 0 })
+	return slices.ContainsFunc(clients, func(p proc.Process) bool {
+		_, alive := p.Live()
+		return alive
+	})
 }
 
 // sockets holds one listing of each namespace's connections.
@@ -73,12 +73,9 @@ func newSockets(nets network.Nets) *sockets {
 // beside them that still have data to send.
 func (s *sockets) of(clients []proc.Process) (own, closed []network.Connection, err error) {
 	for _, client := range clients {
-		threads := client.Threads()
-		if len(threads) == 0 {
-			continue
-		}
-		net, gone := network.NetOf(threads[0])
-		if gone != nil {
+		thread, alive := client.Live()
+		net, gone := network.NetOf(thread)
+		if !alive || gone != nil {
 			continue
 		}
 		if _, listed := s.listed[net]; !listed {
@@ -87,7 +84,7 @@ func (s *sockets) of(clients []proc.Process) (own, closed []network.Connection, 
 				return nil, nil, err
 			}
 		}
-		held := proc.Sockets(threads[0])
+		held := proc.Sockets(thread)
 		for _, c := range s.listed[net] {
 			switch {
 			case c.Inbound:
@@ -126,12 +123,11 @@ func (t *Tracer) watchClients(found *Transport) error {
 func Stop(nets network.Nets, transports []*Transport) []error {
 	errs := make([]error, len(transports))
 	for i, t := range transports {
-		errs[i] = t.signal(unix.SIGSTOP)
+		for _, client := range t.Clients {
+			errs[i] = errors.Join(errs[i], client.Stop())
+		}
 	}
-	end := time.Now().Add(stopWait)
-	for i, t := range transports {
-		errs[i] = errors.Join(errs[i], t.awaitClients(end, proc.Asleep))
-	}
+	// A call that is under way may still open a connection, but nothing is left to write to it.
 	listing := newSockets(nets)
 	for i, t := range transports {
 		own, closed, err := listing.of(t.Clients)
@@ -162,11 +158,11 @@ func (t Transport) signal(signal unix.Signal) error {
 	return errors.Join(errs...)
 }
 
-// awaitClients waits until every thread of the clients is as wanted.
-func (t Transport) awaitClients(end time.Time, wanted func(task int) bool) error {
+// awaitDoom waits until no thread of the killed clients can run again.
+func (t Transport) awaitDoom(end time.Time) error {
 	for _, client := range t.Clients {
 		for _, thread := range client.Threads() {
-			for !wanted(thread) {
+			for !proc.Doomed(thread) {
 				if time.Now().After(end) {
 					return errors.New("its client goes on: " + proc.Describe(thread))
 				}

@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/picket-dev/picket/fence/internal/network"
-	"github.com/picket-dev/picket/fence/internal/proc"
 )
 
 const (
@@ -27,7 +26,7 @@ func Fail(hostRoot string, t Transport, pin *Pin) error {
 	h, nets := host(hostRoot), network.NewNets(hostRoot)
 	// The sockets go first, which wakes whatever waits on them. What this misses shows below.
 	_ = nets.Purge(t.Lanes)
-	errs := []error{t.signal(unix.SIGKILL), t.awaitClients(time.Now().Add(exitWait), proc.Doomed)}
+	errs := []error{t.signal(unix.SIGKILL), t.awaitDoom(time.Now().Add(exitWait))}
 	for _, q := range t.Queues {
 		if err := h.fail(q, pin); err != nil {
 			errs = append(errs, fmt.Errorf("%s: %w", q.Kind, err))
