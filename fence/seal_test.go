@@ -68,7 +68,9 @@ func TestSealedQueueNeverArrives(t *testing.T) {
 			}
 
 			s.cut()
-			n.await("a write is queued", s.unsent)
+			n.await("a request is queued", s.unsent)
+			// That may be only a flush, which would change nothing.
+			go dirty(file)
 			if !c.sealed {
 				first.Enforce(Order{Pods: map[PodUID]Action{p.uid: c.action}})
 				before := d.content()
@@ -138,6 +140,14 @@ func TestSealOpensOnlyForTheOrderInForce(t *testing.T) {
 func flush(file string) {
 	if f, err := os.Open(file); err == nil {
 		_, _, _ = f.Sync(), unix.Syncfs(int(f.Fd())), f.Close()
+	}
+}
+
+// dirty writes where the pod does not, and has the kernel send that.
+func dirty(file string) {
+	if f, err := os.OpenFile(file, os.O_WRONLY, 0); err == nil {
+		_, _ = f.WriteAt([]byte(dirtyMark), 1<<20)
+		_, _ = f.Sync(), f.Close()
 	}
 }
 

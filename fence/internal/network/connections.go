@@ -4,11 +4,13 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
 	"net/netip"
 	"slices"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/fence/internal/proc"
 )
 
 // More of linux/inet_diag.h and net/tcp_states.h.
@@ -33,8 +35,7 @@ const (
 type Connection struct {
 	Net           Net
 	Local, Remote netip.AddrPort
-	// Inode is zero for a socket that no file leads to: one that was closed, and
-	// those that some of the kernel's own clients use.
+	// Inode is zero for a socket that has been closed, and lives on to deliver its data.
 	Inode uint64
 	// Established is false while it connects, and once either side has closed it.
 	Established bool
@@ -88,6 +89,18 @@ func (s *socket) connections(net Net, keep func(Connection) bool) (found []Conne
 	return found, nil
 }
 
+// Unheld keeps the connections that no process holds: the kernel's own, and closed ones.
+func Unheld(found []Connection) []Connection {
+	if !slices.ContainsFunc(found, func(c Connection) bool { return c.Inode != 0 }) {
+		return found
+	}
+	for _, pid := range proc.All() {
+		held := proc.Sockets(pid)
+		found = slices.DeleteFunc(found, func(c Connection) bool { return slices.Contains(held, c.Inode) })
+	}
+	return found
+}
+
 func parseConnection(net Net, entry []byte) Connection {
 	end := func(i int) netip.AddrPort {
 		raw := [16]byte(entry[diagAddrs+16*i:])
@@ -108,7 +121,12 @@ func parseConnection(net Net, entry []byte) Connection {
 
 // abort destroys the socket that a dump described, with all that it holds. The
 // description includes the interface that it is bound to, and its cookie.
-func (s *socket) abort(c Connection) error {
+func (n Nets) abort(c Connection) error {
+	s, err := n.dial(c.Net, unix.NETLINK_SOCK_DIAG)
+	if err != nil {
+		return err
+	}
+	defer s.close()
 	request := diagRequest(unix.SOCK_DESTROY, connection{}, make([]byte, cookieLen))
 	request[unix.NLMSG_HDRLEN] = c.id[0]
 	copy(request[requestStates+4:], c.id[diagPorts:])
@@ -126,11 +144,14 @@ func (n Nets) Local(addr netip.Addr) bool {
 	if addr.IsLoopback() {
 		return true
 	}
-	own, _ := net.InterfaceAddrs() // A node that cannot list them cannot seal either.
+	own, _ := netlink.AddrList(nil, netlink.FAMILY_ALL) // A node that cannot list them cannot seal either.
 	for _, a := range own {
-		if prefix, err := netip.ParsePrefix(a.String()); err == nil && prefix.Addr() == addr {
-			return true
+		if its, _ := netip.AddrFromSlice(a.IP); its.Unmap() != addr {
+			continue
 		}
+		// In IPVS mode kube-proxy puts the address of every Service on this device.
+		link, err := netlink.LinkByIndex(a.LinkIndex)
+		return err != nil || link.Attrs().Name != "kube-ipvs0"
 	}
 	return slices.ContainsFunc(n.Pods(), func(pod Net) bool {
 		ns, err := n.open(pod)

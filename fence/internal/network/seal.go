@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -34,11 +35,32 @@ type Lane struct {
 	From uint16 `json:"from,omitempty"`
 }
 
-// Carries reports whether the connection's packets take the lane.
-func (l Lane) Carries(c Connection) bool {
-	toServer := l.To == c.Remote.Addr() || !l.To.IsValid() && c.Inode == 0
+func (l Lane) leadsTo(c Connection) bool {
+	toServer := l.To == c.Remote.Addr() || !l.To.IsValid()
 	toPort := l.Port <= c.Remote.Port() && c.Remote.Port() <= max(l.Port, l.LastPort)
 	return l.Net == c.Net && toServer && toPort && (l.From == 0 || l.From == c.Local.Port())
+}
+
+// Carried lists the connections whose packets take one of the lanes, but for those that are still connecting.
+func (n Nets) Carried(lanes []Lane) (carried []Connection, err error) {
+	var candidates []Connection
+	for net, seals := range (Seals{"": lanes}).byNet() {
+		takes := func(c Connection, addressed bool) bool {
+			return !c.connecting && slices.ContainsFunc(seals[""], func(l Lane) bool { return l.To.IsValid() == addressed && l.leadsTo(c) })
+		}
+		found, err := n.Connections(net, func(c Connection) bool { return takes(c, true) || takes(c, false) })
+		if err != nil {
+			return nil, err
+		}
+		for _, c := range found {
+			if takes(c, true) {
+				carried = append(carried, c)
+			} else {
+				candidates = append(candidates, c)
+			}
+		}
+	}
+	return append(carried, Unheld(candidates)...), nil
 }
 
 // Seals has the lanes of each seal, by the seal's name.
@@ -197,36 +219,17 @@ func (l Lane) match() (match []expr.Any) {
 // Purge destroys the connections on sealed lanes, closed ones included, which would
 // otherwise go on retransmitting. It succeeds only if none then holds any data.
 func (n Nets) Purge(lanes []Lane) error {
-	carried := func(c Connection) bool {
-		return !c.connecting && slices.ContainsFunc(lanes, func(l Lane) bool { return l.Carries(c) })
-	}
-	in := func(net Net) error {
-		s, err := n.dial(net, unix.NETLINK_SOCK_DIAG)
-		if errors.Is(err, errNetGone) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		defer s.close()
-		found, err := s.connections(net, carried)
-		if err != nil || len(found) == 0 {
-			return err
-		}
-		var refusal error
-		for _, c := range found {
-			if err := s.abort(c); err != nil {
-				refusal = err
-			}
-		}
-		left, err := s.connections(net, func(c Connection) bool { return carried(c) && c.Unsent })
-		if len(left) > 0 {
-			return errors.Join(fmt.Errorf("a socket to %s still holds data", left[0].Remote), refusal)
-		}
+	found, err := n.Carried(lanes)
+	if err != nil || len(found) == 0 {
 		return err
 	}
-	var errs []error
-	for net := range (Seals{"": lanes}).byNet() {
-		errs = append(errs, in(net))
+	var refusal error
+	for _, c := range found {
+		refusal = cmp.Or(refusal, n.abort(c))
 	}
-	return errors.Join(errs...)
+	left, err := n.Carried(lanes)
+	if i := slices.IndexFunc(left, func(c Connection) bool { return c.Unsent }); i >= 0 {
+		return errors.Join(fmt.Errorf("a socket to %s still holds data", left[i].Remote), refusal)
+	}
+	return err
 }

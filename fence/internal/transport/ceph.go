@@ -2,7 +2,6 @@ package transport
 
 import (
 	"errors"
-	"fmt"
 	"path"
 	"strings"
 
@@ -14,10 +13,6 @@ import (
 // monitors, which take no writes, and learns of the others as it goes. The ports are Ceph's
 // defaults for ms_bind_port_min and ms_bind_port_max. Ceph's daemons on this node are not touched.
 var cephDaemons = network.Lane{Port: 6800, LastPort: 7568}
-
-func isCephMonitor(c network.Connection) bool {
-	return c.Inode == 0 && (c.Remote.Port() == 3300 || c.Remote.Port() == 6789)
-}
 
 func (t *Tracer) rbd(dir string) Transport {
 	q := Queue{Kind: RBD, Object: t.host.object(dir), Name: t.host.read(dir, "device/client_addr"), Lingers: true}
@@ -45,17 +40,22 @@ var unmapRBD = outside.Define("picket-unmap", func(hostRoot, id string) error {
 	return h.write(id+" force", bus, control)
 })
 
-func cephFS(device Device) Transport {
-	return Transport{Queues: []Queue{{Kind: CephFS, Group: fmt.Sprint("CephFS ", device)}}, Lanes: []network.Lane{cephDaemons}}
+func cephFS() Transport {
+	return Transport{Queues: []Queue{{Kind: CephFS, Group: "the kernel's CephFS clients", Lingers: true}}, Lanes: []network.Lane{cephDaemons}}
 }
 
-// failCephFS forces the mount, which aborts its requests and refuses all later ones.
+// failCephFS forces the mount, which aborts its writes and refuses all later ones, so that the
+// kubelet can unmount it. Only that unmount drops the messages that wait for a metadata
+// server, and the kernel does not say which client was whose.
 func (h host) failCephFS(pin *Pin) error {
-	if pin != nil {
-		return pin.force()
+	if pin.held() {
+		if err := pin.force(); err != nil {
+			return err
+		}
+		pin.Close()
 	}
 	if len(h.list(backingInfos, "ceph-*")) > 0 {
-		return errors.New("it has been unmounted, and the kernel still has a CephFS client that may be its own")
+		return errors.New("the node still has a CephFS filesystem")
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -16,26 +15,6 @@ import (
 
 // A userland client may call any server at any time, and shares its network namespace with
 // others. So it is stopped, which keeps it from calling, and then its own connections are sealed.
-
-// openFiles says, for each process, what each of its descriptors leads to.
-type openFiles map[int]map[int]string
-
-// readOpenFiles keeps only FUSE devices and sockets.
-func readOpenFiles() openFiles {
-	all := openFiles{}
-	for _, pid := range proc.All() {
-		for fd, target := range proc.Files(pid) {
-			if target != fuseDevice && !strings.HasPrefix(target, "socket:") {
-				continue
-			}
-			if all[pid] == nil {
-				all[pid] = map[int]string{}
-			}
-			all[pid][fd] = target
-		}
-	}
-	return all
-}
 
 // family returns the processes with their helpers, such as the ssh under sshfs.
 // Init may hold a client's descriptors for it, and is never stopped.

@@ -3,6 +3,7 @@ package transport
 import (
 	"errors"
 	"fmt"
+	"math"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -23,16 +24,7 @@ func (t *Tracer) Confirm(found, known Transport) (Transport, error) {
 		}
 	}
 	for _, q := range found.Queues {
-		var more Transport
-		var err error
-		switch seen := slices.Contains(known.Queues, q); {
-		case q.Kind == FUSE && !(seen && anyAlive(known.Clients)):
-			more, err = t.confirmFUSE(q, found.image)
-		case q.Kind == NBD && q.Group == kernelNBD && !seen:
-			more.Lanes, err = t.kernelNBDLanes()
-		case q.Kind == NFS, q.Kind == CephFS:
-			err = canForce()
-		}
+		more, err := t.confirm(q, found, known)
 		if err != nil {
 			return found, err
 		}
@@ -44,6 +36,30 @@ func (t *Tracer) Confirm(found, known Transport) (Transport, error) {
 	// The fresh queues come first, as their order matters.
 	found = found.With(known)
 	return found, t.watchClients(&found)
+}
+
+// errReplaced is no [ErrUnseen]: what was known of the client is of no use any more.
+var errReplaced = errors.New("its client has ended, and picket cannot tell which process has taken over")
+
+// confirm returns what one queue adds to the transport.
+func (t *Tracer) confirm(q Queue, found, known Transport) (more Transport, err error) {
+	seen, serving := slices.Contains(known.Queues, q), anyAlive(known.Clients)
+	ended := len(known.Clients) > 0 && !serving
+	switch {
+	case q.Kind == FUSE && !(seen && serving):
+		if more, err = t.confirmFUSE(q, found.image); err != nil && ended && t.anyUnknownFUSEClient() {
+			err = errReplaced
+		}
+	case q.Kind == NBD && q.Group == kernelNBD && ended:
+		err = errReplaced
+	case q.Kind == NBD && q.Group == kernelNBD && !seen:
+		more.Lanes, err = t.kernelNBDLanes()
+	case q.Kind == SMB && !seen:
+		more.Lanes, err = t.smbLanes(q)
+	case q.Kind == NFS, q.Kind == CephFS:
+		err = canForce()
+	}
+	return more, err
 }
 
 // locate gives each new lane the network namespaces in which it has a connection. A
@@ -60,13 +76,13 @@ func (t *Tracer) locate(found *Transport, known Transport) error {
 	isNew := func(lane network.Lane) bool { return !slices.Contains(known.Lanes, lane) }
 	if slices.ContainsFunc(found.Lanes, isNew) {
 		connected := len(known.Lanes) > 0
-		for _, net := range append(t.nets.Pods(), network.Host) {
-			used, err := t.nets.Connections(net, found.usedBy)
-			if err != nil {
-				return err
-			}
-			if len(used) > 0 {
-				nets, connected = union(nets, []network.Net{net}), true
+		used, err := t.nets.Carried(inEach(found.Lanes, t.everyNet()))
+		if err != nil {
+			return err
+		}
+		for _, c := range used {
+			if c.Established {
+				nets, connected = union(nets, []network.Net{c.Net}), true
 			}
 		}
 		if !connected {
@@ -78,22 +94,32 @@ func (t *Tracer) locate(found *Transport, known Transport) error {
 			}
 		}
 	}
-	var lanes []network.Lane
-	for _, lane := range found.Lanes {
-		for _, lane.Net = range nets {
-			lanes = append(lanes, lane)
-		}
-	}
-	found.Lanes = lanes
+	found.Lanes = inEach(found.Lanes, nets)
 	return nil
 }
 
-// usedBy reports whether a connection, in whichever namespace, shows the transport at work.
-func (t *Transport) usedBy(c network.Connection) bool {
-	return c.Established && slices.ContainsFunc(t.Lanes, func(lane network.Lane) bool {
-		lane.Net = c.Net
-		return lane.Carries(c) || lane.Port == cephDaemons.Port && isCephMonitor(c)
-	})
+func (t *Tracer) everyNet() []network.Net { return append(t.nets.Pods(), network.Host) }
+
+func inEach(lanes []network.Lane, nets []network.Net) (all []network.Lane) {
+	for _, lane := range lanes {
+		for _, lane.Net = range nets {
+			all = append(all, lane)
+		}
+	}
+	return all
+}
+
+// kernelConnections lists the connections that the kernel has opened for itself, in any
+// namespace, to a port that does not tell what they are for.
+func (t *Tracer) kernelConnections() ([]network.Connection, error) {
+	all, err := t.nets.Carried(inEach([]network.Lane{{Port: 1, LastPort: math.MaxUint16}}, t.everyNet()))
+	return slices.DeleteFunc(all, func(c network.Connection) bool {
+		// These are the port mapper, SMB, NFS, iSCSI, NVMe, and Ceph's monitors.
+		port := c.Remote.Port()
+		wellKnown := slices.Contains([]uint16{111, 139, 445, 2049, 20049, 3260, 4420, 8009, 3300, 6789}, port)
+		ceph := cephDaemons.Port <= port && port <= cephDaemons.LastPort
+		return !c.Established || c.Inbound || c.Inode == 0 || wellKnown || ceph
+	}), err
 }
 
 func errLocalServer(addr netip.Addr) error {

@@ -80,7 +80,7 @@ func (h host) awaitRemoval(disk object, remove func() error) error {
 // Remedy tells an operator how to shut this node out at the storage.
 func (t Transport) Remedy() string {
 	if i := slices.IndexFunc(t.Queues, func(q Queue) bool { return q.Kind == RBD }); i >= 0 {
-		return "run `ceph osd blocklist add " + t.Queues[i].Name + "`"
+		return "run `ceph osd blocklist add " + t.Queues[i].Name + "`, which cuts off every RBD device that has this client_addr"
 	}
 	return "take away this node's access to the volume at the storage"
 }

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"bytes"
 	"fmt"
 	"maps"
 	"os"
@@ -23,11 +22,11 @@ func isFUSE(m *mountinfo.Info) bool {
 	return m.FSType == "fuse" || strings.HasPrefix(m.FSType, "fuse.")
 }
 
-// fuseHolders lists the descriptors by which each process serves FUSE filesystems.
-func (t *Tracer) fuseHolders() map[int][]int {
+// findFUSEHolders lists the descriptors by which each process serves FUSE filesystems.
+func findFUSEHolders() map[int][]int {
 	holders := map[int][]int{}
-	for pid, files := range t.files() {
-		for fd, target := range files {
+	for _, pid := range proc.All() {
+		for fd, target := range proc.Files(pid) {
 			if target == fuseDevice {
 				holders[pid] = append(holders[pid], fd)
 			}
@@ -84,7 +83,7 @@ func (t *Tracer) fuseClients(device Device) ([]proc.Process, error) {
 	var serving []int
 	holders := t.fuseHolders()
 	for _, pid := range slices.Sorted(maps.Keys(holders)) {
-		if slices.ContainsFunc(holders[pid], func(fd int) bool { return serves(pid, fd, device) }) {
+		if slices.ContainsFunc(holders[pid], func(fd int) bool { return slices.Contains(served(pid, fd), device) }) {
 			serving = append(serving, pid)
 		}
 	}
@@ -94,27 +93,50 @@ func (t *Tracer) fuseClients(device Device) ([]proc.Process, error) {
 	return nil, fmt.Errorf("the process that serves its FUSE filesystem %w", ErrUnseen)
 }
 
-// serves asks the kernel which filesystem a descriptor belongs to. An older one does not
-// say, and then the process must name one of the filesystem's mounts on its command line.
-func serves(pid, fd int, device Device) bool {
-	info, _ := os.ReadFile(proc.Path(pid, "fdinfo/"+strconv.Itoa(fd))) // A process that is gone serves nothing.
-	if _, rest, says := bytes.Cut(info, []byte("fuse_connection:")); says {
-		var connection uint32
-		_, err := fmt.Sscan(string(rest), &connection)
-		return err == nil && connection == device.Minor
+// served asks the kernel which filesystem a descriptor belongs to. An older one does not say,
+// and then the answer is the FUSE filesystems that the process names on its command line.
+func served(pid, fd int) []Device {
+	process := host(proc.Path(pid, ""))
+	if _, rest, says := strings.Cut(process.read("fdinfo", strconv.Itoa(fd)), "fuse_connection:"); says {
+		var device Device
+		_, _ = fmt.Sscan(rest, &device.Minor) // The kernel writes a number here.
+		return []Device{device}
 	}
-	mounts, _ := ReadMounts(proc.Path(pid, "mountinfo"))
-	commandLine, _ := os.ReadFile(proc.Path(pid, "cmdline"))
-	return namesMount(string(commandLine), mounts, device)
+	mounts, _ := ReadMounts(process.path("mountinfo")) // A process that is gone serves nothing.
+	return namedMounts(process.read("cmdline"), mounts)
 }
 
-// namesMount accepts a path in the filesystem as well, since some clients are given a file to show.
-func namesMount(commandLine string, mounts []*mountinfo.Info, device Device) bool {
-	words := strings.FieldsFunc(commandLine, func(r rune) bool { return r == 0 || r == ' ' || r == '=' })
-	return slices.ContainsFunc(words, func(word string) bool {
-		m := mountOf(mounts, word)
-		return m != nil && Device{uint32(m.Major), uint32(m.Minor)} == device
-	})
+// namedMounts accepts a path in a filesystem as well, since some clients are given a file to show.
+func namedMounts(commandLine string, mounts []*mountinfo.Info) (named []Device) {
+	for word := range strings.FieldsFuncSeq(commandLine, func(r rune) bool { return r == 0 || r == ' ' || r == '=' }) {
+		if m := mountOf(mounts, word); m != nil && isFUSE(m) {
+			named = append(named, Device{uint32(m.Major), uint32(m.Minor)})
+		}
+	}
+	return named
+}
+
+// anyUnknownFUSEClient reports whether some process may serve any filesystem. If none does, a
+// filesystem whose client has ended is dead, as the kernel aborts it with the last descriptor.
+func (t *Tracer) anyUnknownFUSEClient() bool {
+	for pid, fds := range t.fuseHolders() {
+		if slices.ContainsFunc(fds, func(fd int) bool { return len(served(pid, fd)) == 0 }) {
+			return true
+		}
+	}
+	return false
+}
+
+// WithClients adds the processes behind the FUSE filesystems of a transport that is only
+// to be compared with others, as far as they can be found.
+func (t *Tracer) WithClients(found Transport) Transport {
+	for _, q := range found.Queues {
+		if q.Kind == FUSE {
+			more, _ := t.confirmFUSE(q, image{})
+			found = found.With(more)
+		}
+	}
+	return found
 }
 
 // failFUSE aborts the connection, so that no successor of the client can take the waiting

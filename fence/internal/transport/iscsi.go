@@ -14,7 +14,8 @@ import (
 var iscsiDisk = regexp.MustCompile(`^((.*/host\d+)/session\d+)/target[^/]+/[^/]+/block/[^/]+$`)
 
 // longhornTargets are served by a pod on the same node, which has a queue of its own. Longhorn
-// itself keeps that from the volume: it starts the replicas anew before it attaches elsewhere.
+// itself keeps that from the volume: a detach stops the replicas, and an engine never dials
+// them again. Only the live migration of a virtual machine's volume has two engines at once.
 const longhornTargets = "iqn.2019-10.io.longhorn:"
 
 // blockWait is how long the initiator gets to notice that its socket has been destroyed.

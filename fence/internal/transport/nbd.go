@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -20,28 +19,32 @@ import (
 // nbd-client has exited. Nothing says which socket is whose, so they fail together.
 const kernelNBD = "the kernel's NBD sockets"
 
-// otherKernelPorts are those of the kernel's other clients: the port mapper, NFS, iSCSI and NVMe.
-var otherKernelPorts = []uint16{111, 2049, 20049, 3260, 4420, 8009}
-
 // From linux/nbd-netlink.h.
 const (
 	nbdDisconnect = 2
 	nbdAttrIndex  = 1
 )
 
-func (t *Tracer) nbd(dir string) Transport {
+// nbdDoIt is the ioctl in which a client of the older kind waits, as /proc shows it.
+const nbdDoIt = "0xab03"
+
+func (t *Tracer) nbd(dir string) (Transport, error) {
 	// This attribute exists for as long as the device is set up.
 	q := Queue{Kind: NBD, Object: t.host.object(dir, "pid"), Name: strings.TrimPrefix(path.Base(dir), "nbd")}
 	if q.Object.Inode == 0 {
-		return Transport{}
+		return Transport{}, nil
 	}
 	if pid := t.nbdClient(dir); pid != 0 {
 		// A successor of such a client can take the device over, until it has been closed.
 		q.Lingers = true
-		return Transport{Queues: []Queue{q}, Clients: family(pid)}
+		found := Transport{Queues: []Queue{q}, Clients: family(pid)}
+		if call := strings.Fields(host("/proc").read(t.host.read(dir, "pid"), "syscall")); len(call) > 2 && call[2] == nbdDoIt {
+			return found, errors.New("its NBD client does not use netlink, so stopping that client would end the device")
+		}
+		return found, nil
 	}
 	q.Group = kernelNBD
-	return Transport{Queues: []Queue{q}}
+	return Transport{Queues: []Queue{q}}, nil
 }
 
 // nbdClient returns the process that set the device up, such as rbd-nbd, if it still
@@ -60,7 +63,7 @@ func (t *Tracer) nbdClient(dir string) (pid int) {
 	return 0
 }
 
-// kernelNBDLanes finds the sockets that have a file which no process holds. They are taken
+// kernelNBDLanes finds the sockets that no process holds. They are taken
 // for NBD's only if there are as many as the devices have connections.
 func (t *Tracer) kernelNBDLanes() (lanes []network.Lane, err error) {
 	const disks = "/sys/block"
@@ -70,32 +73,14 @@ func (t *Tracer) kernelNBDLanes() (lanes []network.Lane, err error) {
 			want += len(t.host.list(path.Join(dir, "mq"), "*"))
 		}
 	}
-	held := map[string]bool{}
-	for _, files := range t.files() {
-		for _, target := range files {
-			held[target] = true
-		}
+	found, err := t.kernelConnections()
+	if err == nil && len(found) != want {
+		err = fmt.Errorf("the kernel holds %d sockets for %d NBD connections, so its own %w", len(found), want, ErrUnseen)
 	}
-	unheld := func(c network.Connection) bool {
-		return c.Established && c.Inode != 0 && !held[fmt.Sprintf("socket:[%d]", c.Inode)] && !slices.Contains(otherKernelPorts, c.Remote.Port())
+	for _, c := range found {
+		lanes = union(lanes, []network.Lane{{To: c.Remote.Addr(), Port: c.Remote.Port()}})
 	}
-	found := 0
-	for _, net := range append(t.nets.Pods(), network.Host) {
-		connections, err := t.nets.Connections(net, unheld)
-		if err != nil {
-			return nil, err
-		}
-		for _, c := range connections {
-			if !c.Inbound {
-				found++
-				lanes = union(lanes, []network.Lane{{To: c.Remote.Addr(), Port: c.Remote.Port()}})
-			}
-		}
-	}
-	if found != want {
-		return nil, fmt.Errorf("the kernel holds %d sockets for %d NBD connections, so its own %w", found, want, ErrUnseen)
-	}
-	return lanes, nil
+	return lanes, err
 }
 
 // failNBD disconnects the device, which then fails every request.

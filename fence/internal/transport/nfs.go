@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"path"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -21,31 +23,54 @@ func (t *Tracer) nfs(m *mountinfo.Info, device Device, o options) (Transport, er
 	// The kernel leaves the port out if it is the usual one, and gives 0 until it has asked for it.
 	lane, err := laneTo(o["addr"], cmp.Or(strings.TrimLeft(o["port"], "0"), "2049"))
 	found := Transport{Queues: []Queue{{Kind: NFS, Object: t.host.backingInfo(device)}}, Lanes: []network.Lane{lane}}
-	_, layout, _ := strings.Cut(t.host.nfsStatistics(m.Mountpoint, "nfsv4:"), "pnfs=")
+	statistics := t.host.nfsStatistics(m.Mountpoint)
+	_, layout, _ := strings.Cut(statistics, "pnfs=")
+	connections, _ := strconv.Atoi(o["nconnect"]) // The kernel leaves it out if it is one.
 	switch {
 	case !strings.HasPrefix(o["proto"], "tcp"):
 		err = fmt.Errorf("NFS over %s cannot be sealed", o["proto"])
 	case layout != "" && !strings.HasPrefix(layout, "not configured"):
 		err = errors.New("with pNFS it writes to servers that the mount does not name")
-	case o.has("max_connect", "trunkdiscovery"):
+	case o.has("max_connect") || strings.Count(statistics, "\txprt:") > max(connections, 1):
 		err = errors.New("with session trunking it writes to addresses that the mount does not name")
 	}
 	return found, err
 }
 
-// nfsStatistics returns what follows a heading in the kernel's statistics of one mount.
-func (h host) nfsStatistics(point, heading string) string {
+// nfsStatistics returns the kernel's statistics of one mount.
+func (h host) nfsStatistics(point string) string {
 	_, own, _ := strings.Cut(h.read("/proc/1/mountstats"), " mounted on "+strings.ReplaceAll(point, " ", `\040`)+" with fstype nfs")
 	own, _, _ = strings.Cut(own, "\ndevice ")
-	_, line, _ := strings.Cut(own, "\t"+heading)
-	line, _, _ = strings.Cut(line, "\n")
-	return line
+	return own
+}
+
+// hiddenNFS objects to a filesystem of the same server that the host has not mounted. The
+// kernel makes one when a pod crosses into another export, and nothing here can name it.
+func (h host) hiddenNFS(device string) error {
+	mounts, err := ReadMounts(h.path("/proc/1/mountinfo"))
+	if err != nil {
+		return err
+	}
+	servers := map[string]string{}
+	for line := range strings.Lines(h.read("/proc/1/net/nfsfs/volumes")) {
+		if fields := strings.Fields(line); len(fields) > 3 {
+			servers[fields[3]] = fields[1]
+		}
+	}
+	for other, server := range servers {
+		isMounted := func(m *mountinfo.Info) bool { return Device{uint32(m.Major), uint32(m.Minor)}.String() == other }
+		if server == servers[device] && !slices.ContainsFunc(mounts, isMounted) {
+			return fmt.Errorf("its server has another filesystem on this node, %s, which the host has not mounted", other)
+		}
+	}
+	return nil
 }
 
 // pageEvents returns how often pages of the filesystem were dirtied, and how often written.
 func (h host) pageEvents(point string) []string {
 	const updatePage, writePage, writePages = 7, 10, 11
-	events := strings.Fields(h.nfsStatistics(point, "events:"))
+	_, line, _ := strings.Cut(h.nfsStatistics(point), "\tevents:")
+	events := strings.Fields(line)
 	if len(events) <= writePages {
 		return nil
 	}
@@ -71,7 +96,7 @@ func (h host) failNFS(q Queue, pin *Pin) error {
 			return err
 		}
 		if slices.Equal(h.pageEvents(pin.point), before) {
-			return pin.force()
+			return errors.Join(pin.force(), h.hiddenNFS(path.Base(q.Object.Path)))
 		}
 	}
 	return errors.New("it still has dirty pages")

@@ -41,10 +41,12 @@ func NewPin(hostRoot string, device Device, points []string) *Pin {
 	return nil
 }
 
-// Close lets the kubelet unmount. A nil Pin may be closed.
+func (p *Pin) held() bool { return p != nil && p.fd >= 0 }
+
+// Close lets the kubelet unmount. It may be called again, and on a nil Pin.
 func (p *Pin) Close() {
-	if p != nil {
-		_ = unix.Close(p.fd)
+	if p.held() {
+		_, p.fd = unix.Close(p.fd), -1
 	}
 }
 

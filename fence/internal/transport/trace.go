@@ -28,9 +28,9 @@ type Tracer struct {
 	mounts  []*mountinfo.Info
 	nets    network.Nets
 	sockets *sockets
-	// files lists the open files of every process, and is read only if a client must be found.
-	files   func() openFiles
-	canSeal func() error
+	// fuseHolders is read only if a client must be found.
+	fuseHolders func() map[int][]int
+	canSeal     func() error
 }
 
 // NewTracer returns a Tracer for one survey of the node.
@@ -38,7 +38,7 @@ func NewTracer(hostRoot string, mounts []*mountinfo.Info) *Tracer {
 	nets := network.NewNets(hostRoot)
 	return &Tracer{
 		host: host(hostRoot), mounts: mounts, nets: nets, sockets: newSockets(nets),
-		files: sync.OnceValue(readOpenFiles), canSeal: sync.OnceValue(network.CanSeal),
+		fuseHolders: sync.OnceValue(findFUSEHolders), canSeal: sync.OnceValue(network.CanSeal),
 	}
 }
 
@@ -62,7 +62,7 @@ func (t *Tracer) Filesystem(m *mountinfo.Info) (Transport, error) {
 	case kind == "nfs" || kind == "nfs4":
 		return t.nfs(m, device, options)
 	case kind == "ceph":
-		return cephFS(device), nil
+		return cephFS(), nil
 	case kind == "cifs" || kind == "smb3":
 		return smb(options)
 	case kind == "fuse":
@@ -89,7 +89,7 @@ func (t *Tracer) Block(device Device) (Transport, error) {
 	case is("loop"):
 		return t.loop(dir)
 	case is("nbd"):
-		return t.nbd(dir), nil
+		return t.nbd(dir)
 	case is("rbd"):
 		return t.rbd(dir), nil
 	case is("nvme"):
@@ -100,6 +100,18 @@ func (t *Tracer) Block(device Device) (Transport, error) {
 		return Transport{Direct: true}, nil
 	}
 	return Transport{}, fmt.Errorf("picket does not know how the device %s writes", name)
+}
+
+// Swap returns as much as it can find of the transports of the host's swap devices.
+func (t *Tracer) Swap() (all Transport) {
+	for line := range strings.Lines(t.host.read("/proc/swaps")) {
+		var st unix.Stat_t
+		if name, _, _ := strings.Cut(line, " "); strings.HasPrefix(name, "/dev/") && unix.Stat(t.host.path(name), &st) == nil {
+			found, _ := t.Block(DeviceOf(st.Rdev))
+			all = all.With(found)
+		}
+	}
+	return all
 }
 
 // stacked follows a device of the device mapper, LUKS and multipath included, or a RAID.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/picket-dev/picket/fence/internal/proc"
@@ -140,7 +141,9 @@ func (s *surveyor) examine(tracer *transport.Tracer, key string, fs *filesystem)
 	if err == nil {
 		way, err = tracer.Confirm(way, known)
 	}
-	if way = way.With(known); errors.Is(err, transport.ErrUnseen) && known.Sealable() {
+	// Failing a queue ends its clients and connections.
+	sealed, _ := load[sealRecord](s.files, sealRecords, key)
+	if way = way.With(known); known.Sealable() && (errors.Is(err, transport.ErrUnseen) || sealed.Stage != holding) {
 		err = nil
 	} else if err == nil && way.Sealable() && !way.Equal(known) {
 		// A process that starts when the storage is already cut off could not find this out.
@@ -194,20 +197,26 @@ func (s *surveyed) heedHost(tracer *transport.Tracer, t table) {
 	if len(sealable) == 0 {
 		return
 	}
-	for _, m := range t.mounts {
-		fs := t.filesystems[transport.Device{Major: uint32(m.Major), Minor: uint32(m.Minor)}]
-		if fs == nil || fs.foreign != m.Mountpoint || slices.Contains(owned, fs.id) {
-			continue
-		}
-		// Most have no transport that picket knows, and so none in common with a volume.
-		way, _ := trace(tracer, fs)
+	heed := func(what string, way transport.Transport) {
 		for _, f := range sealable {
+			if len(f.way.Clients) > 0 && len(way.Clients) == 0 {
+				way = tracer.WithClients(way)
+			}
 			f.failsHost = f.failsHost || overlap(f.Fails, way.Fails())
 			if f.Obstacle == "" && !f.ReadOnly && overlap(f.Stalls, way.Stalls()) {
-				f.Obstacle, f.Detail = SharedWithHost, fmt.Sprintf("the host's %q is on the same storage", fs.foreign)
+				f.Obstacle, f.Detail = SharedWithHost, fmt.Sprintf("the host's %s is on the same storage", what)
 			}
 		}
 	}
+	// Most have no transport that picket knows, and so none in common with a volume.
+	for _, m := range t.mounts {
+		fs := t.filesystems[transport.Device{Major: uint32(m.Major), Minor: uint32(m.Minor)}]
+		if fs != nil && fs.foreign == m.Mountpoint && !slices.Contains(owned, fs.id) {
+			way, _ := trace(tracer, fs)
+			heed(strconv.Quote(fs.foreign), way)
+		}
+	}
+	heed("swap", tracer.Swap())
 }
 
 func overlap(a, b []string) bool {
