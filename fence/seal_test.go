@@ -102,6 +102,42 @@ func TestSealedQueueNeverArrives(t *testing.T) {
 	}
 }
 
+// The pod has ended after the cut, and the kubelet has begun to unmount its volume.
+func TestSealCoversAVolumeThatIsBeingUnmounted(t *testing.T) {
+	for name, unstage := range map[string]bool{"still staged": false, "in its last unmount": true} {
+		t.Run(name, func(t *testing.T) {
+			n, s := newStorageNode(t)
+			d, p := s.disk("ext4"), n.pod()
+			staged := n.stage(kubelet, d.disk)
+			published := p.publish(kubelet, "csi", staged)
+			d.endFirst()
+			must(t, os.WriteFile(published+"/data", []byte(dirtyMark), 0o600))
+			first := n.fence()
+			n.survey(first)
+			must(t, first.Close())
+
+			s.cut()
+			must(t, unix.Unmount(published, 0))
+			if unstage {
+				go func() { _ = unix.Unmount(staged, 0) }()
+			} else {
+				go flush(staged)
+			}
+			n.await("a write is queued", s.unsent)
+			f := n.fence()
+			n.enforce(f, sealing(1, Kill, p))
+			before := d.content()
+			s.heal()
+			time.Sleep(retransmission)
+			f.Enforce(sealing(2, Discard, p))
+			n.awaitReport(f, "the queue is failed", func(r Report) bool { return r.Verified && slices.Contains(r.Spent, p.uid) && n.sealTables() == 0 })
+			if !bytes.Equal(d.content(), before) {
+				t.Error("the disk changed after the seal")
+			}
+		})
+	}
+}
+
 func TestSealOpensOnlyForTheOrderInForce(t *testing.T) {
 	n, s := newStorageNode(t)
 	d, p := s.disk("ext4"), n.pod()

@@ -71,7 +71,7 @@ func (f *Fence) guardVolumes(own PodUID, fresh bool) {
 	}
 	status := f.volumes.Status()
 	// The order's own pods come first, so that they need not wait for a reading of the mount table.
-	for uid := range f.order.Pods {
+	for _, uid := range slices.AppendSeq(slices.Clone(f.order.Sealed), maps.Keys(f.order.Pods)) {
 		action, _ := f.actionFor(uid, own)
 		fates[string(uid)] = fate(string(uid), action)
 	}

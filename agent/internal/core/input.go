@@ -29,7 +29,7 @@ func (a *Agent) SetProgress(now Instant, p Progress) {
 	a.holds.progress = p
 	a.holds.ban(now, p.Spent...)
 	if p.Survey != nil {
-		a.holds.setSurvey(*p.Survey)
+		a.holds.setSurvey(*p.Survey, a.fenced())
 	}
 }
 

@@ -81,12 +81,13 @@ func (p Pod) releasable() bool { return p.movable() && p.Mode != ModeExempt }
 // the pods that share its storage from being fenced.
 func (s Survey) assess(pods []Pod) (f fencing) {
 	// A pod that stays must keep its volumes, and one that also runs must be able to use them.
+	// A pinned pod runs through a requested fence whatever its mode.
 	stays, runs := map[PodUID]bool{}, map[PodUID]bool{}
 	for _, uid := range s.Untouchable {
 		stays[uid], runs[uid] = true, true
 	}
 	for _, pod := range pods {
-		stays[pod.UID], runs[pod.UID] = !pod.releasable(), pod.Mode == ModeExempt
+		stays[pod.UID], runs[pod.UID] = !pod.releasable(), pod.Mode == ModeExempt || pod.Pinned
 	}
 	staying, running := func(uid PodUID) bool { return stays[uid] }, func(uid PodUID) bool { return runs[uid] }
 
@@ -141,8 +142,12 @@ func (s Survey) obstacle(v Volume, staying, running func(PodUID) bool) (Reason, 
 	return "", ""
 }
 
-// setSurvey takes in the fence's latest.
-func (h *holds) setSurvey(s Survey) {
+// setSurvey takes in the fence's latest. A fence that began its work after the pods were
+// killed cannot see that they had started, and they would lose their volumes for that.
+func (h *holds) setSurvey(s Survey, fenced bool) {
+	if fenced {
+		s.Started = union(s.Started, h.survey.Started)
+	}
 	if !s.equal(h.survey) {
 		h.survey = s
 		h.setPods(h.pods)

@@ -42,6 +42,9 @@ func (n *node) startAgent(p *pod, standIn bool) {
 		n.agent.end()
 	}
 	n.watchDeadline()
+	for _, other := range n.pods {
+		other.started = other.started && other.process != stopped
+	}
 	start := core.Start{
 		Self:     core.Self{Node: n.name, NodeUID: n.uid, BootID: n.bootID, AgentPod: p.uid, Zone: n.zone},
 		Settings: n.settings,

@@ -113,6 +113,9 @@ var mutants = []mutant{
 	{19, "no-seal", "late-writes", ErrOverlap, []patch{
 		in("holds.go", "order.Sealed = append(order.Sealed, pod.UID)", "if !BROKEN { OLD }"),
 	}},
+	{19, "forget-who-had-started", "sealed-and-back", ErrMassFence, []patch{
+		in("storage.go", "s.Started = union(s.Started, h.survey.Started)", "if !BROKEN { OLD }"),
+	}},
 	{19, "seal-what-no-seal-reaches", "paused-on-a-disk", ErrOverlap, []patch{
 		in("storage.go", "(v.Direct || stallsAnother)", "(v.Direct && !BROKEN || stallsAnother)"),
 	}},

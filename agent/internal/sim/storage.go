@@ -25,7 +25,7 @@ func (s storage) attachable() bool { return s != "" && s != share }
 
 // mount is what a node's kernel has of a pod's volume.
 type mount struct {
-	// started means that the pod has run, and queued that writes of it are still on the node.
+	// started means that the present agent has seen the pod run, and queued that writes of it are still on the node.
 	started, queued bool
 	sealed          bool
 	// spent means that the volume has been shut down, or that its queue is being failed.

@@ -11,8 +11,6 @@ import (
 	"time"
 
 	"github.com/google/renameio/v2"
-
-	"github.com/picket-dev/picket/fence/internal/transport"
 )
 
 // recordVersion is that of every kind of record.
@@ -102,35 +100,4 @@ func loadAll[R anyRecord](dir files, kind string) (records map[string]R, problem
 		}
 	}
 	return records, problems
-}
-
-// wayRecord is a volume's transport, as it was found while the storage could be reached.
-type wayRecord struct {
-	versioned
-	Transport transport.Transport `json:"transport"`
-}
-
-// way is empty if no process has found it yet.
-func (dir files) way(key string) transport.Transport {
-	if r, err := load[wayRecord](dir, wayRecords, key); err == nil {
-		return r.Transport
-	}
-	return transport.Transport{}
-}
-
-func (dir files) saveWay(key string, way transport.Transport) error {
-	if err := dir.save(wayRecords, key, wayRecord{versioned{recordVersion}, way}); err != nil {
-		return fmt.Errorf("record its transport: %w", err)
-	}
-	return nil
-}
-
-// forgetWays removes those of the keys whose volumes are no longer mounted. The keys must have
-// been listed before the table was read, or one could be that of a newer volume.
-func (dir files) forgetWays(keys []string, t table) {
-	for _, key := range keys {
-		if t.byKey[key] == nil {
-			dir.remove(wayRecords, key)
-		}
-	}
 }

@@ -2,7 +2,6 @@ package volumes
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -44,6 +43,10 @@ func (o Order) some(pods []string, test func(Fate) bool) bool {
 	return slices.ContainsFunc(pods, func(uid string) bool { return test(o.Fates[uid]) })
 }
 
+func (o Order) has(test func(Fate) bool) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(o.Fates)), test)
+}
+
 // Stuck is a volume that stays sealed, because its queue is not proven empty.
 type Stuck struct{ Volume, Cause, Remedy string }
 
@@ -53,7 +56,7 @@ type Status struct {
 	Pending bool
 	// Unsafe lists the sealed and discarded pods whose queued writes could still reach a volume.
 	Unsafe []string
-	// Sealed lists the pods that have a seal in force.
+	// Sealed lists the pods whose volumes a seal holds up, their own or another's.
 	Sealed         []string
 	Stuck          []Stuck
 	Problems       []string
@@ -193,111 +196,4 @@ func (k *Keeper) Status() Status {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return k.status
-}
-
-// round is one look at the mount table and the records, and all that is then due.
-type round struct {
-	*Keeper
-	// orders is empty, and active false, for a Keeper that has had no order.
-	orders Order
-	active bool
-	table  table
-	// findings has those of the table's volumes that have been traced, and matter.
-	findings map[string]*finding
-	result   Status
-}
-
-// round reports whether another is due without any news.
-func (k *Keeper) round() (again bool) {
-	k.mu.Lock()
-	waiting, order := k.waiting, k.order
-	k.waiting = nil
-	k.mu.Unlock()
-
-	r := round{Keeper: k, active: order != nil}
-	if r.active {
-		r.orders = *order
-	}
-	// Records first: one that is newer than the table must not be taken for stale.
-	spent, badSpent := loadAll[spentRecord](k.files, spentRecords)
-	sealed, badSeals := loadAll[sealRecord](k.files, sealRecords)
-	var err error
-	if r.table, err = readTable(k.cfg.HostRoot); err == nil {
-		r.result = Status{Problems: slices.Concat(badSpent, badSeals), Present: r.table.pods}
-		r.identify()
-		r.keepSeals(sealed)
-		r.shutDown(spent)
-		r.result.Present = slices.Concat(r.result.Present, r.result.Spent)
-		slices.Sort(r.result.Problems)
-	}
-
-	k.mu.Lock()
-	switch {
-	case order != k.order:
-		// The order changed meanwhile, and its round is due already.
-		k.waiting, waiting = append(k.waiting, waiting...), nil
-	case err != nil:
-		stops := r.orders.some(slices.Collect(maps.Keys(r.orders.Fates)), Fate.stopped)
-		k.status.Pending, k.status.Problems = stops, []string{"read the host's mounts: " + err.Error()}
-	default:
-		k.status = r.result
-	}
-	k.mu.Unlock()
-	for _, done := range waiting {
-		close(done)
-	}
-	k.cfg.Changed()
-	return err != nil || r.active && (len(r.result.Sealed) > 0 || len(r.result.Unsafe) > 0)
-}
-
-// identify joins the table, which is fresh, with the latest survey, which may not be.
-func (r *round) identify() {
-	latest := r.surveyed.Load()
-	if latest == nil {
-		latest = &surveyed{}
-	} else {
-		r.result.Survey = &latest.Survey
-	}
-	r.findings = map[string]*finding{}
-	for key, fs := range r.table.byKey {
-		if fs.name == "" {
-			continue
-		}
-		switch found := latest.findings[key]; {
-		case found != nil:
-			current := *found
-			current.Pods, current.failsHost = fs.pods, found.failsHost || fs.foreign != ""
-			r.findings[key] = &current
-		case !slices.Contains(latest.harmless, key):
-			// Nothing is given up on the word of another process's record, but it may be sealed.
-			f := newFinding(fs, r.files.way(key))
-			f.Obstacle, f.Detail, f.failsHost = UnknownTransport, "it has not been traced yet", true
-			r.findings[key] = f
-		}
-	}
-}
-
-// unsafe notes that a volume's queued writes are not kept from it.
-func (r *round) unsafe(f *finding, why string) {
-	for _, uid := range f.Pods {
-		if r.orders.Fates[uid].stopped() {
-			r.result.Unsafe = append(r.result.Unsafe, uid)
-			r.result.Problems = append(r.result.Problems, fmt.Sprintf("volume %s of pod %s is not fenced: %s", f.Name, uid, why))
-		}
-	}
-}
-
-// otherUser objects to a pod that is not discarded, and is among the given ones, or has a volume
-// that fails with one of the names. With stalls, a volume that is only held up counts too.
-func (r *round) otherUser(pods, names []string, stalls bool) (objection string) {
-	for _, other := range r.findings {
-		if overlap(names, other.Fails) || stalls && overlap(names, other.Stalls) {
-			pods = slices.Concat(pods, other.Pods)
-		}
-	}
-	i := slices.IndexFunc(pods, func(uid string) bool { return !r.orders.Fates[uid].Discarded })
-	if i < 0 {
-		return ""
-	}
-	return "pod " + pods[i] + " uses it and is not discarded"
 }

@@ -113,11 +113,14 @@ func (r *round) keepSeals(records map[string]sealRecord) {
 	}
 }
 
-// adopt takes in what any process has recorded. Where a record has gone, a Keeper that only
-// watches forgets the seal. One that has an order decides anew, and so cannot leave a table behind.
+// adopt takes in what any process has recorded. A Keeper that only watches remembers nothing, and
+// nor does one of a seal that it has seen to its end: the next may have the same key. Where the
+// record of any other has gone, it decides anew, and so cannot leave a table behind.
 func (r *round) adopt(records map[string]sealRecord) {
 	for key, s := range r.seals {
-		if _, recorded := records[key]; !recorded && !r.active {
+		record, recorded := records[key]
+		ended := s.opened && s.stored.Stage == emptied && record.Stage != emptied
+		if !r.active || ended {
 			r.forget(key)
 		} else if !recorded {
 			s.stored = sealRecord{}
@@ -219,7 +222,9 @@ func (r *round) openSeals() {
 // last unmount, and one that still works until the pods that gave it up have left it.
 func (r *round) outlived(key string, s *seal) bool {
 	fs := r.table.mounted(key)
-	if fs == nil {
+	if f := r.findings[key]; f != nil && f.departed {
+		return false
+	} else if fs == nil {
 		return true
 	}
 	remaining := slices.DeleteFunc(slices.Clone(fs.pods), func(uid string) bool { return !slices.Contains(s.Pods, uid) })
@@ -258,7 +263,7 @@ func (r *round) assertSeals() {
 	sealErr := nets.Seal(tables, func(key string) bool { return !slices.Equal(r.seals[key].lanes, tables[key]) })
 	for i, key := range keys {
 		s := r.seals[key]
-		r.result.Sealed = append(r.result.Sealed, s.Pods...)
+		r.result.Sealed = append(r.result.Sealed, r.users(s.Pods, s.Transport.Stalls(), true)...)
 		if err := errors.Join(stopErrs[i], sealErr); err != nil {
 			r.unsafe(&finding{Volume: Volume{Name: s.Volume, Pods: s.Pods}}, err.Error())
 		} else {

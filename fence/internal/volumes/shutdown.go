@@ -43,7 +43,11 @@ func (r *round) shutDown(records map[string]spentRecord) {
 			r.unsafe(f, objection)
 			continue
 		}
-		switch s := r.startShutdown(r.table.byKey[key]); {
+		fs := r.table.byKey[key]
+		if fs == nil {
+			continue // Its unmount writes what is left to a disk that no cut has reached.
+		}
+		switch s := r.startShutdown(fs, f.Pods); {
 		case !s.ended():
 			r.unsafe(f, errUnfinished.Error())
 		case s.err != nil:
@@ -65,9 +69,9 @@ func (r *round) shutDown(records map[string]spentRecord) {
 	}
 }
 
-func (r *round) startShutdown(fs *filesystem) *shutdown {
+func (r *round) startShutdown(fs *filesystem, pods []string) *shutdown {
 	hostRoot, folder := r.cfg.HostRoot, r.files
-	s := &shutdown{record: spentRecord{versioned{recordVersion}, fs.id, instance(hostRoot, fs), fs.pods}}
+	s := &shutdown{record: spentRecord{versioned{recordVersion}, fs.id, instance(hostRoot, fs), pods}}
 	if last := r.shutdowns[s.record.key()]; last != nil && !last.retryDue(retryAfter) {
 		return last
 	}

@@ -61,6 +61,8 @@ type finding struct {
 	way transport.Transport
 	// failsHost means that failing its queue would fail a filesystem of the host's too.
 	failsHost bool
+	// departed means that no pod has it mounted any more. It matters only to pods that may be replaced all the same.
+	departed bool
 }
 
 // surveyor traces the node's volumes. One goroutine owns it, which a stuck process can hold
@@ -70,6 +72,8 @@ type surveyor struct {
 	files    files
 	pods     func() map[string]Pod
 	started  map[string]bool
+	// kubelets has every folder of the kubelet's that a table has shown.
+	kubelets []string
 }
 
 // survey also reports whether something is to be expected that changes no mount.
@@ -102,11 +106,20 @@ func (s *surveyor) survey() (result *surveyed, unsettled bool, err error) {
 			unsettled = unsettled || f.Obstacle == UnknownTransport || f.way.Sealable()
 		}
 	}
-	s.files.forgetWays(recorded, t)
+	s.kubelets = slices.Compact(slices.Sorted(slices.Values(append(s.kubelets, t.kubelets...))))
+	for _, key := range recorded {
+		if fs := t.byKey[key]; fs != nil && fs.name != "" {
+			continue
+		}
+		if f := s.departed(key, t); f != nil {
+			result.findings[key] = f
+		}
+	}
 	result.heedHost(tracer, t)
 	for _, key := range slices.Sorted(maps.Keys(result.findings)) {
-		f := result.findings[key]
-		result.Volumes = append(append(result.Volumes, f.Volume), s.latecomers(key, f)...)
+		if f := result.findings[key]; !f.departed {
+			result.Volumes = append(append(result.Volumes, f.Volume), s.latecomers(key, f)...)
+		}
 	}
 	if shares := hostShares(t); len(shares) > 0 {
 		result.Volumes, unsettled = append(result.Volumes, usedThroughHost(shares, pods)...), true
@@ -136,7 +149,8 @@ func trace(tracer *transport.Tracer, fs *filesystem) (transport.Transport, error
 
 // examine returns nil for a volume that holds nothing for another node.
 func (s *surveyor) examine(tracer *transport.Tracer, key string, fs *filesystem) *finding {
-	known := s.files.way(key)
+	record := s.files.known(key)
+	known := record.Transport
 	way, err := trace(tracer, fs)
 	if err == nil {
 		way, err = tracer.Confirm(way, known)
@@ -145,9 +159,6 @@ func (s *surveyor) examine(tracer *transport.Tracer, key string, fs *filesystem)
 	sealed, _ := load[sealRecord](s.files, sealRecords, key)
 	if way = way.With(known); known.Sealable() && (errors.Is(err, transport.ErrUnseen) || sealed.Stage != holding) {
 		err = nil
-	} else if err == nil && way.Sealable() && !way.Equal(known) {
-		// A process that starts when the storage is already cut off could not find this out.
-		err = s.files.saveWay(key, way)
 	}
 	f := newFinding(fs, way)
 	folderOfHost := fs.foreign != "" && fs.info != nil && len(fs.points) == 0
@@ -164,6 +175,12 @@ func (s *surveyor) examine(tracer *transport.Tracer, key string, fs *filesystem)
 		f.Obstacle, f.Detail = NoShutdown, "no seal reaches it, only ext4 and xfs can be shut down, and it is "+fs.kind()
 	case len(fs.points) == 0:
 		f.Obstacle, f.Detail = NoShutdown, "no seal reaches it, and it is only a folder of a filesystem"
+	}
+	if f.Obstacle == "" && !f.ReadOnly {
+		// A disk can be shut down without its record.
+		if err := s.files.remember(key, f, record); err != nil && !f.Direct {
+			f.Obstacle, f.Detail = UnknownTransport, err.Error()
+		}
 	}
 	return f
 }
