@@ -13,7 +13,7 @@ func (n *node) updateProgress() {
 	report := n.enforcer.fence.Report()
 	progress := core.Progress{
 		Serial: report.Serial, Verified: report.Stopped, Problem: strings.Join(report.Problems, "; "),
-		Present: fromAPI(report.Present), Spent: fromAPI(report.Spent), Unsafe: fromAPI(report.Unsafe),
+		Present: fromAPI(report.Present), Spent: fromAPI(report.Spent), Unsafe: fromAPI(report.Unsafe), Sealed: fromAPI(report.Sealed),
 	}
 	for _, stuck := range report.Stuck {
 		progress.Stuck = append(progress.Stuck, core.StuckVolume(stuck))

@@ -113,7 +113,7 @@ func (f *Fence) Enforce(order Order) {
 func (f *Fence) Report() Report {
 	r := *f.report.Load()
 	r.Problems, r.Present, r.Spent = slices.Clone(r.Problems), slices.Clone(r.Present), slices.Clone(r.Spent)
-	r.Unsafe, r.Stuck = slices.Clone(r.Unsafe), slices.Clone(r.Stuck)
+	r.Unsafe, r.Sealed, r.Stuck = slices.Clone(r.Unsafe), slices.Clone(r.Sealed), slices.Clone(r.Stuck)
 	return r
 }
 

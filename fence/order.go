@@ -53,6 +53,8 @@ type Report struct {
 	Present []PodUID
 	// Spent lists the present pods that have lost a volume to Discard.
 	Spent []PodUID
+	// Sealed lists the pods whose volumes a seal holds up.
+	Sealed []PodUID
 	// Stuck lists the volumes of discarded pods that stay sealed.
 	Stuck []StuckVolume
 	// Survey is nil until the node's volumes have been traced. It must not be changed.

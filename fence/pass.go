@@ -103,6 +103,7 @@ func (f *Fence) pass(fresh bool) plan {
 	report.Stopped = report.Stopped && !mounts.Pending
 	report.Problems = slices.Concat(report.Problems, mounts.Problems, f.reaper.currentProblems())
 	report.Present, report.Spent, report.Unsafe = podSet(report.Present, mounts.Present), podSet(nil, mounts.Spent), podSet(nil, mounts.Unsafe)
+	report.Sealed = podSet(nil, mounts.Sealed)
 	report.Verified, report.Stuck, report.Survey = report.Stopped && len(report.Unsafe) == 0, mounts.Stuck, mounts.Survey
 	f.publish(report)
 	return p

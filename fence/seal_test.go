@@ -333,7 +333,8 @@ func TestSealWithNoAddressHoldsOnlySocketsWithNoFile(t *testing.T) {
 		}
 		must(t, nets.Purge(kernel["kernel"]))
 		must(t, nets.Unseal(kernel))
-		if arrives(late) || arrives(late) {
+		time.Sleep(retransmission)
+		if arrives(late) {
 			t.Fatalf("%s: the closed socket has outlived the purge", address)
 		}
 	}

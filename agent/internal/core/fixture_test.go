@@ -63,6 +63,9 @@ type node struct {
 	unkillable  bool
 	// present lists the pods that have a cgroup.
 	present []core.PodUID
+	// survey and sealed are what the fence says of their volumes.
+	survey *core.Survey
+	sealed []core.PodUID
 
 	// lease is the node's Lease in the API, and others holds Leases that stand still.
 	lease  core.Lease
@@ -160,7 +163,7 @@ func (n *node) until(what string, condition func() bool) time.Duration {
 func (n *node) step() (news bool) {
 	out := n.Step(n.now)
 	n.out, n.events = out, append(n.events, out.Events...)
-	n.SetProgress(n.now, core.Progress{Serial: out.Order.Serial, Verified: !n.unkillable, Present: n.present})
+	n.SetProgress(n.now, core.Progress{Serial: out.Order.Serial, Verified: !n.unkillable, Present: n.present, Survey: n.survey, Sealed: n.sealed})
 	for _, h := range out.Heartbeats {
 		n.sent = h.Heartbeat
 		if p := n.peers[h.To]; p != nil && !p.deaf {

@@ -169,11 +169,14 @@ func (h *holds) decide(fenced bool, paused time.Duration) Order {
 	return order
 }
 
+// actionFor takes the mildest action that is safe. A pod that can be replaced gives up its
+// volumes at once, unless a seal can keep them until the verdict.
 func (h *holds) actionFor(pod Pod, fenced bool, paused time.Duration) Action {
 	spared := !h.basis.bound || slices.Contains(h.spared, pod.UID) // rule 13
+	kept := spared && h.fencing.refuses(pod.UID)
 	strictStop := pod.Mode == ModeStrict && h.basis.strict
-	// Only a pod that can be replaced needs to give up its volumes, and only if no seal can keep them until the verdict.
-	mayBeReleased := pod.movable() && (slices.Contains(h.promised, pod.UID) || pod.releasable() && !(spared && h.fencing.refuses(pod.UID)))
+	promised := pod.movable() && slices.Contains(h.promised, pod.UID)
+	mayBeReleased := promised || pod.releasable() && !kept
 	sealed := fenced && slices.Contains(h.fencing.sealable, pod.UID)
 	switch {
 	case pod.Mode == ModeExempt && (pod.Pinned || spared):
@@ -182,13 +185,14 @@ func (h *holds) actionFor(pod Pod, fenced bool, paused time.Duration) Action {
 		return Run
 	case !fenced && !strictStop:
 		return Run
-	case h.fencing.refuses(pod.UID) && spared && pod.Mode != ModeStrict:
+	case kept && pod.Mode != ModeStrict:
 		return Run
 	case pod.HasVolume && mayBeReleased && !sealed:
 		return Discard
 	case pod.Mode == ModePause && !pod.overdue(paused):
 		return Pause
 	case pod.movable() && !pod.HasVolume:
+		// Its spec may have missed a volume, such as a read-only one that is staged writable.
 		return Discard
 	}
 	return Kill

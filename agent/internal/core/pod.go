@@ -63,7 +63,9 @@ type Progress struct {
 	Verified bool
 	// Unsafe lists the sealed and discarded pods whose queued writes could still reach a volume.
 	Unsafe []PodUID
-	// Problem says for people why not.
+	// Sealed lists the pods whose volumes a seal holds up.
+	Sealed []PodUID
+	// Problem says for people what is wrong.
 	Problem string
 	// Present lists the pods from the API that have a cgroup, a mount or a seal on the node.
 	Present []PodUID

@@ -89,6 +89,9 @@ func (f *fence) guardVolume(p *pod, progress *core.Progress) {
 		say("is unsealed")
 	}
 	p.spent = p.spent || p.sealed && alone
+	if p.sealed {
+		progress.Sealed = append(progress.Sealed, p.uid)
+	}
 	switch {
 	case p.sealed && p.spent && f.storageHangs:
 		progress.Stuck = append(progress.Stuck, core.StuckVolume{Volume: p.workload.name})

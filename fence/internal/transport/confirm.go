@@ -46,7 +46,7 @@ func (t *Tracer) confirm(q Queue, found, known Transport) (more Transport, err e
 	seen, serving := slices.Contains(known.Queues, q), anyAlive(known.Clients)
 	ended := len(known.Clients) > 0 && !serving
 	switch {
-	case q.Kind == FUSE && !(seen && serving):
+	case q.Kind == FUSE && (!seen || !serving):
 		if more, err = t.confirmFUSE(q, found.image); err != nil && ended && t.anyUnknownFUSEClient() {
 			err = errReplaced
 		}
