@@ -52,7 +52,7 @@ func (e *env) settled() {
 	}
 }
 
-// leftovers objects to any taint, hold or nftables table of picket's on the node.
+// leftovers objects to any taint, hold, seal or other nftables table of picket's on the node.
 func (e *env) leftovers(n *lab.Node) error {
 	if taints := e.object(n).Spec.Taints; len(taints) > 0 {
 		return fmt.Errorf("it has the taints %v", taints)

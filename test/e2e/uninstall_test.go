@@ -102,8 +102,11 @@ func uninstallInEachOrder(e *env) {
 	e.uninstallAll()
 }
 
-// holds objects to any hold or nftables table of picket's on the node.
+// holds objects to any hold, seal or other nftables table of picket's on the node.
 func (e *env) holds(n *lab.Node) error {
+	if err := e.seals(n); err != nil {
+		return err
+	}
 	if tables, err := n.Run(e.ctx, "nft", "list", "tables"); err != nil || strings.Contains(tables, "picket") {
 		return errors.Join(fmt.Errorf("its tables are %q", tables), err)
 	}
