@@ -45,7 +45,8 @@ func lateStarter(e *env) {
 	e.finally(neverRan)
 }
 
-// A writer with unflushed pages is cut and replaced, and then its node heals.
+// A writer with unflushed pages is cut and replaced, and then its node heals. A pod that
+// shares its volume with an exempt one cannot be fenced, and runs on.
 func dirtyVolume(e *env) {
 	victim, storage := e.node(1), e.storage()
 	const own, shared, hostDisk = "own", "shared", "/run/host-disk"
@@ -60,7 +61,10 @@ func dirtyVolume(e *env) {
 	)
 	database, exempt, sharer, hostPath := w[0], w[1], w[2], w[3]
 	// A writer ends when its volume fails a write.
-	e.untouched(exempt)
+	e.untouched(exempt, sharer)
+	e.unreleased(sharer)
+	e.ok(product.WaitFenceable(e.ctx, e.Cluster, database))
+	e.awaitUnfenceable("SharedWithPod", sharer)
 	unmount := storage.Stall(victim, labcsi.Unstage)
 	image := func() []byte {
 		content, err := os.ReadFile(storage.Image(own))
@@ -87,7 +91,6 @@ func dirtyVolume(e *env) {
 		return nil
 	})
 	e.ordered(hostPath)
-	e.awaitStopped(sharer)
 	e.ok(os.WriteFile(victim.Path(hostDisk+"/probe"), nil, 0o600))
 
 	// From the successor's unmount on, nothing may change on the disk.
@@ -98,7 +101,7 @@ func dirtyVolume(e *env) {
 
 	e.ok(unmount.Await(e.ctx))
 	e.until("the released pods' cgroups to go", func() error {
-		for _, released := range []*lab.Workload{database, sharer, hostPath} {
+		for _, released := range []*lab.Workload{database, hostPath} {
 			if _, err := os.Stat(victim.Path(podCgroupFile(victim, released, "pids", "pids.max"))); err == nil {
 				return fmt.Errorf("%s has one", released.Name)
 			}

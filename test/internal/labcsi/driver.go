@@ -37,9 +37,10 @@ type Driver struct {
 	running sync.WaitGroup
 
 	// setup guards what Provision starts on demand. It is taken before mu.
-	setup   sync.Mutex
-	servers map[string][]*grpc.Server
-	storage *lab.Storage
+	setup     sync.Mutex
+	servers   map[string][]*grpc.Server
+	storage   *lab.Storage
+	undoLinks func(context.Context) error
 
 	mu          sync.Mutex
 	disks       map[string]*Disk
@@ -155,6 +156,9 @@ func (d *Driver) Close() (err error) {
 	d.mu.Unlock()
 	for _, a := range open {
 		err = errors.Join(err, d.disconnect(ctx, a))
+	}
+	if d.undoLinks != nil {
+		err = errors.Join(err, d.undoLinks(ctx))
 	}
 	if d.storage != nil {
 		err = errors.Join(err, d.storage.Close())
