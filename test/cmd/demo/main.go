@@ -1,5 +1,5 @@
 // Command demo cuts a node of a real three-node cluster off, and shows picket
-// moving its writer.
+// moving its writer, or its PostgreSQL server.
 package main
 
 import (
@@ -22,10 +22,11 @@ const nodes = 3
 func main() {
 	cut := flag.String("cut", "cable", "what the writer's node loses: cable (everything), api or peers")
 	profile := flag.String("profile", "default", "picket's profile: fast, default or relaxed")
+	workload := flag.String("workload", "writer", "what runs on that node: writer, or postgres on a network volume")
 	flag.Parse()
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	err := run(ctx, *cut, *profile)
+	err := run(ctx, *cut, *profile, *workload)
 	interrupted := ctx.Err() != nil
 	stop()
 	switch {
@@ -38,13 +39,17 @@ func main() {
 	}
 }
 
-func run(ctx context.Context, cutName, profile string) (err error) {
+func run(ctx context.Context, cutName, profile, workloadName string) (err error) {
 	cut, known := cuts[cutName]
 	if !known {
 		return fmt.Errorf("unknown cut %q: use cable, api or peers", cutName)
 	}
 	if profile != "fast" && profile != "default" && profile != "relaxed" {
 		return fmt.Errorf("unknown profile %q: use fast, default or relaxed", profile)
+	}
+	workload, known := workloads[workloadName]
+	if !known {
+		return fmt.Errorf("unknown workload %q: use writer or postgres", workloadName)
 	}
 	if err := programs.NeedRoot(); err != nil {
 		return err
@@ -66,7 +71,7 @@ func run(ctx context.Context, cutName, profile string) (err error) {
 			err = fmt.Errorf("%w\nThe cluster's logs are in %s", err, dir)
 		}
 		fmt.Println()
-		err = errors.Join(err, stage("Removing the cluster", cluster.Close))
+		err = errors.Join(err, stage("Removing the cluster", func() error { return errors.Join(cluster.Close(), workload.close()) }))
 	}()
 
 	if err := stage("Applying deploy/picket.yaml", func() error {
@@ -81,14 +86,12 @@ func run(ctx context.Context, cutName, profile string) (err error) {
 		return err
 	}
 
-	s := story{cluster: cluster, victim: cluster.Nodes()[0], cut: cut}
-	if err := stage("Starting a StatefulSet that writes every 50 ms, on "+s.victim.Name, func() error {
-		ns, err := cluster.NewNamespace(ctx, "demo")
-		if err == nil {
-			s.writer, err = ns.StartWriter(ctx, lab.Writer{Name: "writer", Kind: lab.StatefulSet, On: s.victim})
-		}
+	s := story{cluster: cluster, victim: cluster.Nodes()[0], cut: cut, workload: workload}
+	ns, err := cluster.NewNamespace(ctx, "demo")
+	if err != nil {
 		return err
-	}); err != nil {
+	}
+	if s.writer, err = workload.start(ctx, cluster, ns, s.victim); err != nil {
 		return err
 	}
 	if err := stage("Waiting for "+s.victim.Name+" to renew its Lease", func() error { return s.awaitRenewal(ctx) }); err != nil {

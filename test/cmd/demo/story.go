@@ -30,10 +30,11 @@ var cuts = map[string]cut{
 
 // story is one failover, as seen from outside the cluster's network.
 type story struct {
-	cluster *lab.Cluster
-	victim  *lab.Node
-	writer  *lab.Workload
-	cut     cut
+	cluster  *lab.Cluster
+	victim   *lab.Node
+	writer   *lab.Workload
+	cut      cut
+	workload workload
 }
 
 // awaitRenewal leaves the cluster as it is in service, where every controller has
@@ -60,7 +61,7 @@ func (s story) tell(ctx context.Context) error {
 		moment{"taint", s.tainted(true, name+" is tainted, and gets no new pods")},
 		moment{"fence", s.agent(true, name+" stops its own pods (%s)")},
 		moment{"release", s.released},
-		moment{"write", s.replaced},
+		s.workload.recovery(),
 	); err != nil {
 		return err
 	}
@@ -76,18 +77,8 @@ func (s story) tell(ctx context.Context) error {
 		return err
 	}
 
-	log, err := s.writer.Log()
-	if err != nil {
-		return err
-	}
-	handover, err := log.Ordered(s.writer.First)
-	if err != nil {
-		return err
-	}
-	fmt.Printf("\nThe old pod's last write came %.1f s after the cut, and the new pod's first %.1f s after it.\n",
-		handover.LastOld.Time.Sub(t.start).Seconds(), handover.FirstNew.Time.Sub(t.start).Seconds())
-	fmt.Printf("Gap: %.1f s. Of %d writes, none overlapped.\n", handover.Gap().Seconds(), len(log))
-	return nil
+	fmt.Println()
+	return s.workload.conclude(ctx, t.start)
 }
 
 func (s story) tainted(want bool, text string) sighting {
@@ -131,12 +122,4 @@ func (s story) released(ctx context.Context) (string, error) {
 		return "", err
 	}
 	return "its Lease is revoked, and " + s.writer.First.Pod + " is deleted", nil
-}
-
-func (s story) replaced(context.Context) (string, error) {
-	log, err := s.writer.Log()
-	if last, _ := log.Last(); err == nil && last.By.PodUID != s.writer.First.PodUID {
-		return "the new " + last.By.Pod + " writes on " + last.By.Node, nil
-	}
-	return "", err
 }
