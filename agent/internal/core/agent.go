@@ -184,6 +184,10 @@ func (a *Agent) hold(now Instant) {
 		a.tell(Event{Kind: EventStrictStop, Reason: ReasonLeaseLost})
 	}
 	a.strict = strict
+	if a.fenced() && a.ledger.lease.State == Revoked {
+		// A pod that has finished is never listed, and may share its queue with one that is.
+		a.holds.banSealed(now)
+	}
 	a.holds.update(now, a.fence.since, a.bond, strict)
 }
 

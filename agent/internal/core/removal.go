@@ -51,7 +51,7 @@ func (a *Agent) standDownUnheard(now Instant) {
 // a pod runs again only if the kubelet, which does know, starts it. For the same
 // reason no seal opens onto its queue: the sealed pods give up their volumes (rule 19).
 func (a *Agent) liftForRemoval(now Instant) {
-	a.holds.ban(now, intersect(a.holds.order.Sealed, a.holds.progress.Sealed)...)
+	a.holds.banSealed(now)
 	thawable := func(p Pod) bool { return p.Mode == ModePause && p.PauseLimit != time.Nanosecond }
 	if slices.ContainsFunc(a.holds.pods, thawable) {
 		pods := slices.Clone(a.holds.pods)

@@ -167,6 +167,9 @@ func (h *holds) withhold(now Instant, term time.Duration) {
 	}
 }
 
+// banSealed makes the pods that have a seal give up their volumes.
+func (h *holds) banSealed(now Instant) { h.ban(now, intersect(h.order.Sealed, h.progress.Sealed)...) }
+
 // banNeighbours bans the stopped pods that would lose a volume with a banned pod's queue.
 // Otherwise that queue could never be failed, nor its seal opened.
 func (h *holds) banNeighbours(now Instant) {

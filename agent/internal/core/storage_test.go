@@ -118,3 +118,18 @@ func TestRemovalFailsASealedQueueAndSparesOtherPods(t *testing.T) {
 	equal(t, "the pod with a seal", action(n.out.Order, "remote"), core.Discard)
 	equal(t, "the pod with none", action(n.out.Order, "local"), core.Run)
 }
+
+func TestARevocationFailsEverySealedQueue(t *testing.T) {
+	n := surveyed(t, []core.Pod{stateful("finished", core.ModeFence), stateful("released", core.ModeFence)}, export("nfs", "finished", "released"))
+	n.isolate()
+	n.until("the fence", n.fenced)
+	// The kubelet has unmounted it for both.
+	n.survey, n.sealed = &core.Survey{}, []core.PodUID{"finished", "released"}
+	n.run(term)
+	equal(t, "before the verdict", action(n.out.Order, "finished"), core.Kill)
+	n.revoke(core.ReleasedPod{UID: "released"})
+	n.heal()
+	n.until("the revocation", func() bool { return action(n.out.Order, "released") == core.Discard })
+	n.run(tick)
+	equal(t, "after it", action(n.out.Order, "finished"), core.Discard)
+}
