@@ -97,11 +97,16 @@ func (d *Driver) Files(ctx context.Context, name string) (_ map[string][]byte, e
 		return nil, err
 	}
 	image, dir := disk.Path+".copy", "/run/copy-of-"+name
-	defer func() { err = errors.Join(err, unmount(ctx, storage.Node, dir), os.Remove(image)) }()
 	if _, err := storage.Run(ctx, "cp", "--sparse=always", disk.Path, image); err != nil {
 		return nil, err
 	}
-	if err := mount(ctx, storage.Node, dir, append(disk.mountArgs(image), "-o", "loop")...); err != nil {
+	// mount's own loop option asks every loop device for its status, and a sealed one never answers.
+	device, err := newLoop(image)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, unmount(ctx, storage.Node, dir), device.Close(ctx), os.Remove(image)) }()
+	if err := mount(ctx, storage.Node, dir, disk.mountArgs(device.Source())...); err != nil {
 		return nil, err
 	}
 	return readFiles(storage.Path(dir))
