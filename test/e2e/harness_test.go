@@ -55,6 +55,8 @@ type scenario struct {
 	spoils bool
 	// soak marks one that mostly waits, and that `make test` has no time for.
 	soak bool
+	// timeout replaces scenarioTimeout, for a soak that has to wait longer.
+	timeout time.Duration
 }
 
 var scenarios []scenario
@@ -144,7 +146,7 @@ func (r *runner) play(ctx context.Context, t *testing.T, s scenario) {
 		r.shape, r.cluster = s.shape, cluster
 		t.Logf("cluster %s was ready in %s", s.shape.name, time.Since(began).Round(100*time.Millisecond))
 	}
-	bounded, cancel := context.WithTimeout(ctx, scenarioTimeout)
+	bounded, cancel := context.WithTimeout(ctx, cmp.Or(s.timeout, scenarioTimeout))
 	defer cancel()
 	e := &env{T: t, Cluster: r.cluster, ctx: bounded}
 	if fresh && s.shape.install != nil {

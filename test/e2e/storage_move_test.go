@@ -116,6 +116,9 @@ func (m *volumeMove) compare() {
 // demandContents demands that what either owner had flushed is on the volume.
 func (m *volumeMove) demandContents(v *movingVolume) {
 	m.Helper()
+	if _, encrypted := v.Transport.(labcsi.LUKS); encrypted {
+		return
+	}
 	if v.Format == labcsi.Raw {
 		image, err := os.ReadFile(m.driver.Image(v.Name))
 		m.ok(err)

@@ -55,6 +55,10 @@ func busyOn(v labcsi.Volume) func(*corev1.PodTemplateSpec) {
 	if v.Format == labcsi.Raw {
 		return withDevice(claimed(v.Name), "-busy=/device")
 	}
+	if v.Format.Folder() {
+		// Closing a file on a file server flushes it, so only one that stays open has dirty pages.
+		return withVolume(claimed(v.Name), "-files=/data", "-busy=/data/"+labcsi.Table)
+	}
 	return withVolume(claimed(v.Name), "-files=/data", "-busy=/data")
 }
 

@@ -96,16 +96,22 @@ func (c *Cluster) RemoveNode(ctx context.Context, n *Node) error {
 	if n.isServer() {
 		return fmt.Errorf("%s is a member of etcd, and can only be powered off", n.Name)
 	}
-	if err := n.PowerOff(); err != nil {
+	if err := c.removeHost(n); err != nil {
 		return err
 	}
-	c.mu.Lock()
-	c.hosts = slices.DeleteFunc(c.hosts, func(other *Node) bool { return other == n })
-	c.mu.Unlock()
 	if err := c.Client.CoreV1().Nodes().Delete(ctx, n.Name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 		return err
 	}
 	return os.RemoveAll(diskOf(n.Name))
+}
+
+// removeHost powers a host off, and forgets it.
+func (c *Cluster) removeHost(n *Node) error {
+	err := n.PowerOff()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.hosts = slices.DeleteFunc(c.hosts, func(other *Node) bool { return other == n })
+	return err
 }
 
 // Readdress gives a node that is off a new address and pod range. It keeps its disk and its Node object.
@@ -298,5 +304,7 @@ func (n *Node) probe(ctx context.Context, addr string) error {
 }
 
 func (n *Node) place() network.Slot { return network.Slot(n.slot.Load()) }
-func (n *Node) hasKubelet() bool    { return n.Name != ControlPlane && n.Name != StorageHost }
-func (n *Node) isServer() bool      { return slices.Contains(n.cluster.servers, n) }
+func (n *Node) hasKubelet() bool {
+	return !slices.Contains([]string{ControlPlane, StorageHost, nvmeHost}, n.Name)
+}
+func (n *Node) isServer() bool { return slices.Contains(n.cluster.servers, n) }

@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -23,6 +22,8 @@ const (
 	NBDPort   = 10809
 	ISCSIPort = 3260
 	NFSPort   = 2049
+	// SecondISCSIPort is another portal of every target, for multipath.
+	SecondISCSIPort = 3261
 )
 
 // Storage is a host on the switch that serves what is in one of the machine's folders,
@@ -54,14 +55,7 @@ func (c *Cluster) StartStorage(ctx context.Context, dir string) (*Storage, error
 }
 
 // Close takes the host out of the cluster. The folder stays.
-func (s *Storage) Close() error {
-	err := s.PowerOff()
-	c := s.cluster
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.hosts = slices.DeleteFunc(c.hosts, func(n *Node) bool { return n == s.Node })
-	return err
-}
+func (s *Storage) Close() error { return errors.Join(s.closeNVMe(), s.cluster.removeHost(s.Node)) }
 
 // ServeNBD offers every file of the folder as an NBD export of the same name.
 func (s *Storage) ServeNBD(ctx context.Context) error {
@@ -79,7 +73,7 @@ func (s *Storage) ServeISCSI(ctx context.Context, files ...string) (iqn string, 
 	}
 	if err := s.serve(ctx, "tgtd", ISCSIPort, func() ([]string, error) {
 		tgtd, err := programs.Path(ctx, "tgtd")
-		return []string{tgtd, "--foreground"}, err
+		return []string{tgtd, "--foreground", "--iscsi", fmt.Sprintf("portal=0.0.0.0:%d,portal=0.0.0.0:%d", ISCSIPort, SecondISCSIPort)}, err
 	}); err != nil {
 		return "", err
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"strings"
 )
 
 // The bundles that serve volumes over the network, and that reach them from user space.
@@ -43,7 +42,7 @@ func Ganesha(ctx context.Context) (Server, error) {
 }
 
 func server(ctx context.Context, bundleName, program, pluginPattern string) (Server, error) {
-	root, err := Root(ctx, bundleName)
+	command, root, err := Unpacked(ctx, bundleName)
 	if err != nil {
 		return Server{}, err
 	}
@@ -52,10 +51,5 @@ func server(ctx context.Context, bundleName, program, pluginPattern string) (Ser
 	if !found || len(plugins) == 0 {
 		return Server{}, fmt.Errorf("the packages of %s lack %s or %s", bundleName, program, pluginPattern)
 	}
-	var libraries []string
-	for _, pattern := range []string{"lib/*-linux-*", "usr/lib/*-linux-*", "usr/lib/" + bundleName} {
-		dirs, _ := filepath.Glob(filepath.Join(root, pattern))
-		libraries = append(libraries, dirs...)
-	}
-	return Server{Command: []string{"env", "LD_LIBRARY_PATH=" + strings.Join(libraries, ":"), path}, Plugin: plugins[0]}, nil
+	return Server{Command: append(command, path), Plugin: plugins[0]}, nil
 }

@@ -78,7 +78,7 @@ func (d *Driver) register(ctx context.Context, name string) error {
 		return err
 	}
 	for _, n := range d.cluster.Nodes() {
-		if err := d.serve(n, name); err != nil {
+		if err := d.serve(ctx, n, name); err != nil {
 			return err
 		}
 	}

@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/picket-dev/picket/test/lab"
 )
 
 // BlockSize is the unit in which snapshots are compared.
@@ -33,6 +35,13 @@ var seed = maphash.MakeSeed()
 
 // Snapshot reads the volume at its storage, past every cut and every node's cache.
 func (d *Driver) Snapshot(disk string) (Snapshot, error) {
+	if made, err := d.disk(disk); err == nil && made.copyBack != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), lab.Patience)
+		defer cancel()
+		if err := made.copyBack(ctx); err != nil {
+			return nil, err
+		}
+	}
 	s, root := Snapshot{}, d.Image(disk)
 	return s, filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {
@@ -89,7 +98,7 @@ func (d *Driver) Files(ctx context.Context, name string) (_ map[string][]byte, e
 	if err != nil {
 		return nil, err
 	}
-	if disk.Format == NFS {
+	if disk.Format.Folder() {
 		return readFiles(disk.Path)
 	}
 	storage, err := d.Storage(ctx)

@@ -9,8 +9,6 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/picket-dev/picket/test/lab"
 )
 
 // Local gives a node a loop device on the disk's file. No cut and no packet filter
@@ -19,7 +17,7 @@ type Local struct{}
 
 // Export has nothing to start.
 func (Local) Export(_ context.Context, _ *Driver, disk *Disk) (Connect, error) {
-	return func(context.Context, *lab.Node) (Connection, error) { return newLoop(disk.Path) }, nil
+	return directly(disk), nil
 }
 
 // loop is a loop device that the kernel frees when its last user lets go.

@@ -10,8 +10,8 @@ import (
 
 // mounted asks the mount table, since a filesystem that was shut down may fail a stat.
 func mounted(ctx context.Context, n *lab.Node, path string) (bool, error) {
-	table, err := n.Run(ctx, "cat", "/proc/1/mountinfo")
-	return strings.Contains(table, " "+path+" "), err
+	table, err := n.ReadFile(ctx, "/proc/1/mountinfo")
+	return strings.Contains(string(table), " "+path+" "), err
 }
 
 // mount mounts on a path of the node unless something is there. It makes a missing folder.

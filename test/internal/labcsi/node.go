@@ -2,7 +2,6 @@ package labcsi
 
 import (
 	"context"
-	"net"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
@@ -23,8 +22,8 @@ type plugin struct {
 	name   string
 }
 
-func (d *Driver) serve(n *lab.Node, name string) error {
-	listener, err := net.Listen("unix", n.Path("/var/lib/kubelet/plugins_registry/"+name+".sock"))
+func (d *Driver) serve(ctx context.Context, n *lab.Node, name string) error {
+	listener, err := n.ListenUnix(ctx, "/var/lib/kubelet/plugins_registry/"+name+".sock")
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 
 	"github.com/picket-dev/picket/test/lab"
 	"github.com/picket-dev/picket/test/programs"
@@ -23,9 +24,17 @@ const (
 	Btrfs Format = "btrfs"
 	// Raw is a disk with no filesystem, which a pod gets as a device.
 	Raw Format = "raw"
-	// NFS is a folder in the place of a disk.
-	NFS Format = "nfs"
+	// These are a folder in the place of a disk.
+	NFS    Format = "nfs"
+	SMB    Format = "cifs"
+	CephFS Format = "ceph"
 )
+
+// Table is an empty file that every folder starts with, for writers that keep one open.
+const Table = "table"
+
+// Folder reports whether a file server provides the filesystem.
+func (f Format) Folder() bool { return f == NFS || f == SMB || f == CephFS }
 
 // formats holds each format's default size, and the command that makes it. The commands
 // leave the kernel nothing to initialise later, so only pods cause writes.
@@ -33,11 +42,13 @@ var formats = map[Format]struct {
 	mib  int64
 	mkfs []string
 }{
-	Ext4:  {16, []string{"mkfs.ext4", "-q", "-b", "4096", "-E", "lazy_itable_init=0,lazy_journal_init=0"}},
-	XFS:   {300, []string{"mkfs.xfs", "-q"}},
-	Btrfs: {128, []string{"mkfs.btrfs", "-q"}},
-	Raw:   {mib: 16},
-	NFS:   {mib: 16},
+	Ext4:   {16, []string{"mkfs.ext4", "-q", "-b", "4096", "-E", "lazy_itable_init=0,lazy_journal_init=0"}},
+	XFS:    {300, []string{"mkfs.xfs", "-q"}},
+	Btrfs:  {128, []string{"mkfs.btrfs", "-q"}},
+	Raw:    {mib: 16},
+	NFS:    {mib: 16},
+	SMB:    {mib: 16},
+	CephFS: {mib: 16},
 }
 
 // Volume describes a volume. Only its name is required.
@@ -60,6 +71,8 @@ type Disk struct {
 	// Path is the file or folder of the machine that holds what has reached the storage.
 	Path    string
 	connect Connect
+	// copyBack, if set, brings Path up to date from storage that keeps the volume elsewhere.
+	copyBack func(context.Context) error
 }
 
 // File returns the disk's name in the folder that the storage host serves.
@@ -67,6 +80,9 @@ func (disk *Disk) File() string { return filepath.Base(disk.Path) }
 
 // mountArgs returns the arguments by which mount finds the disk's filesystem at source.
 func (disk *Disk) mountArgs(source string) []string {
+	if onNode := filepath.IsAbs(source) && !strings.HasPrefix(source, "//"); onNode && disk.Format.Folder() {
+		return []string{"--bind", source}
+	}
 	args := []string{"-t", string(disk.Format), "-o", cmp.Or(disk.MountOptions, "defaults"), source}
 	if disk.Format == XFS {
 		// The nodes share a kernel, which would refuse the same filesystem twice.
@@ -146,8 +162,8 @@ func (d *Driver) create(ctx context.Context, v Volume) (disk *Disk, err error) {
 		v.Transport = Local{}
 	}
 	disk = &Disk{Volume: v, Path: d.Image(v.Name)}
-	if v.Format == NFS {
-		err = os.Mkdir(disk.Path, 0o777)
+	if v.Format.Folder() {
+		err = errors.Join(os.Mkdir(disk.Path, 0o777), os.WriteFile(filepath.Join(disk.Path, Table), nil, 0o666))
 	} else {
 		err = errors.Join(os.WriteFile(disk.Path, nil, 0o600), os.Truncate(disk.Path, v.MiB<<20))
 	}

@@ -15,7 +15,11 @@ import (
 type VolumeRecord struct {
 	Fenceable   []string
 	Unfenceable []UnfenceablePod
+	Stuck       []StuckVolume
 }
+
+// StuckVolume is a volume that stays sealed, and what an operator can do about it.
+type StuckVolume struct{ Volume, Cause, Remedy string }
 
 // UnfenceablePod is a pod that a fence leaves running, and why.
 type UnfenceablePod struct{ UID, Reason, Detail string }
