@@ -20,7 +20,7 @@ demo: tools root
 	@exec bin/demo $(DEMOFLAGS)
 
 # These time real processes, and so run one at a time.
-TIMED = ./fence ./gossip ./agent/internal/etcd ./agent/internal/guard ./agent/internal/kube ./test/lab ./test/guest
+TIMED = ./fence ./gossip ./agent/internal/addon/requests/etcd ./agent/internal/node/guard ./agent/internal/api/kube ./test/lab ./test/guest
 QUIET = $(filter-out $(shell $(GO) list $(TIMED) ./test/e2e),$(shell $(GO) list ./...))
 
 test: tools root

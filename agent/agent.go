@@ -15,13 +15,13 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/picket-dev/picket/agent/internal/api/codec"
+	"github.com/picket-dev/picket/agent/internal/api/events"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/clock"
-	"github.com/picket-dev/picket/agent/internal/codec"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/events"
-	"github.com/picket-dev/picket/agent/internal/guard"
-	"github.com/picket-dev/picket/agent/internal/kube"
+	"github.com/picket-dev/picket/agent/internal/node/guard"
 	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/guard"
+	"github.com/picket-dev/picket/agent/internal/node/guard"
 	"github.com/picket-dev/picket/fence"
 )
 

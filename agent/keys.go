@@ -5,10 +5,10 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/picket-dev/picket/agent/internal/api/codec"
 	"github.com/picket-dev/picket/agent/internal/clock"
-	"github.com/picket-dev/picket/agent/internal/codec"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/keyring"
+	"github.com/picket-dev/picket/agent/internal/node/keyring"
 )
 
 // keyringFile is in Options.StateDir.

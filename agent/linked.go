@@ -8,22 +8,23 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/picket-dev/picket/agent/internal/addon/link/kueue"
+	"github.com/picket-dev/picket/agent/internal/addon/link/protocol"
+	"github.com/picket-dev/picket/agent/internal/api/pods"
 	"github.com/picket-dev/picket/agent/internal/clock"
+	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/guard"
-	"github.com/picket-dev/picket/agent/internal/kueue"
-	"github.com/picket-dev/picket/agent/internal/link"
-	"github.com/picket-dev/picket/agent/internal/pods"
+	"github.com/picket-dev/picket/agent/internal/node/guard"
 	"github.com/picket-dev/picket/fence"
 )
 
 // adoption is how long pods run on when the link is switched on under them: several
 // times what it takes to see two renewals.
-const adoption = link.DefaultTerm
+const adoption = config.DefaultLinkTerm
 
 // linked is the node's end of a link to an upstream cluster. docs/link.md describes it.
 type linked struct {
-	gate link.Gate
+	gate protocol.Gate
 	// stop ends the reading of the Lease. It is nil while the link is off.
 	stop context.CancelFunc
 	// stepped means that the loop has run, so a link that comes on now is new.
@@ -99,7 +100,7 @@ func (n *node) stopLink() {
 		n.core.SetRestraint(core.Restraint{})
 		n.core.Reassert()
 	}
-	l.stop, l.gate, l.posted, l.announced = nil, link.Gate{}, [2]core.Instant{}, false
+	l.stop, l.gate, l.posted, l.announced = nil, protocol.Gate{}, [2]core.Instant{}, false
 	n.dropGate()
 }
 
@@ -128,9 +129,9 @@ func (n *node) classifyLinked() {
 		return
 	}
 	policy := pods.Policy{Config: n.config, OwnNamespace: n.opts.Namespace}
-	listed := make([]link.Pod, 0, len(v.pods))
+	listed := make([]protocol.Pod, 0, len(v.pods))
 	for _, object := range v.pods {
-		pod := link.Pod{UID: pods.UID(object), Linked: policy.Linked(object)}
+		pod := protocol.Pod{UID: pods.UID(object), Linked: policy.Linked(object)}
 		if pod.Linked {
 			pod.Workload, pod.Leaving = kueue.KeyOf(object), object.DeletionTimestamp != nil || pods.Finished(object)
 		}
@@ -139,7 +140,7 @@ func (n *node) classifyLinked() {
 				object.Namespace, object.Name, kueue.WorkloadAnnotation))
 		}
 	}
-	slices.SortFunc(listed, func(a, b link.Pod) int { return cmp.Compare(a.UID, b.UID) })
+	slices.SortFunc(listed, func(a, b protocol.Pod) int { return cmp.Compare(a.UID, b.UID) })
 	before := l.gate.Pods
 	l.gate.SetPods(clock.Now(), listed, n.presentPods())
 	if !slices.Equal(before, l.gate.Pods) {
@@ -149,22 +150,22 @@ func (n *node) classifyLinked() {
 
 // readLink polls, because a watch does not say how far behind it is.
 func (n *node) readLink(ctx context.Context) {
-	timing, problem := link.Timing{Term: link.DefaultTerm}, ""
+	timing, problem := protocol.Timing{Term: config.DefaultLinkTerm}, ""
 	for ctx.Err() == nil {
 		sent := clock.Now()
 		request, cancel := context.WithTimeout(ctx, max(2*timing.Interval(), 2*time.Second))
-		lease, err := n.leases().Get(request, link.WorkerLease)
+		lease, err := n.leases().Get(request, protocol.WorkerLease)
 		cancel()
-		var record link.Record
+		var record protocol.Record
 		if err == nil {
-			record, err = link.Decode(lease.Annotations)
+			record, err = protocol.Decode(lease.Annotations)
 		}
 		if err == nil {
 			timing, problem = cmp.Or(record.Timing, timing), ""
 			n.tell(ctx, func(core.Instant) { n.sawLink(sent, string(lease.UID), record) })
 		} else if problem == "" && ctx.Err() == nil {
 			problem = err.Error()
-			n.log.Warn("Cannot read the link's Lease; will keep trying", "lease", link.WorkerLease, "error", err)
+			n.log.Warn("Cannot read the link's Lease; will keep trying", "lease", protocol.WorkerLease, "error", err)
 		}
 		for clock.Sleep(ctx, min(timing.Interval()-clock.Now().Since(sent), time.Second)) {
 			if n.linked.hurry.Load() || clock.Now().Since(sent) >= timing.Interval() {
@@ -174,7 +175,7 @@ func (n *node) readLink(ctx context.Context) {
 	}
 }
 
-func (n *node) sawLink(sent core.Instant, uid string, record link.Record) {
+func (n *node) sawLink(sent core.Instant, uid string, record protocol.Record) {
 	l := &n.linked
 	if l.stop == nil {
 		return

@@ -14,9 +14,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/picket-dev/picket/agent/internal/addon/link/protocol"
+	"github.com/picket-dev/picket/agent/internal/api/events"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/events"
-	"github.com/picket-dev/picket/agent/internal/link"
 	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
 
@@ -58,9 +58,9 @@ func (n *node) tellOfLink(warning bool, reason, message string) {
 // gateFile carries the link's permits to the next agent, so that a restart neither
 // pauses a pod nor lets one go. It is in Options.RunDir, so writing it cannot hang.
 type gateFile struct {
-	Version int         `json:"version"`
-	BootID  core.BootID `json:"bootID"`
-	Gate    link.Gate   `json:"gate"`
+	Version int           `json:"version"`
+	BootID  core.BootID   `json:"bootID"`
+	Gate    protocol.Gate `json:"gate"`
 }
 
 const gateVersion = 1

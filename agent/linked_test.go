@@ -9,11 +9,11 @@ import (
 
 	"k8s.io/client-go/rest"
 
+	"github.com/picket-dev/picket/agent/internal/addon/link/protocol"
+	"github.com/picket-dev/picket/agent/internal/api/events"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/events"
-	"github.com/picket-dev/picket/agent/internal/kube"
-	"github.com/picket-dev/picket/agent/internal/link"
 )
 
 func TestARemovalEndsTheLinkButThawsNoPod(t *testing.T) {
@@ -37,8 +37,8 @@ func TestARemovalEndsTheLinkButThawsNoPod(t *testing.T) {
 			}
 		}
 		before := start(false)
-		before.linked.gate = link.Gate{Pods: []link.Pod{{UID: "job", Linked: true, Workload: "w"}, {UID: "done", Linked: true, Leaving: true}}}
-		before.linked.gate.Permits = map[link.Key]core.Instant{"w": now.Add(permit)}
+		before.linked.gate = protocol.Gate{Pods: []protocol.Pod{{UID: "job", Linked: true, Workload: "w"}, {UID: "done", Linked: true, Leaving: true}}}
+		before.linked.gate.Permits = map[protocol.Key]core.Instant{"w": now.Add(permit)}
 		before.saveGate()
 		// The agent sees the removal, and a stand-in follows it after every permit has ended.
 		for i, n := range []*node{start(false), start(true)} {

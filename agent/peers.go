@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/picket-dev/picket/agent/internal/api/codec"
 	"github.com/picket-dev/picket/agent/internal/clock"
-	"github.com/picket-dev/picket/agent/internal/codec"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/telemetry"
 	"github.com/picket-dev/picket/gossip"

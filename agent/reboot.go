@@ -9,12 +9,12 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/picket-dev/picket/agent/internal/addon/requests/disruption"
+	"github.com/picket-dev/picket/agent/internal/addon/requests/etcd"
+	"github.com/picket-dev/picket/agent/internal/api/events"
 	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/disruption"
-	"github.com/picket-dev/picket/agent/internal/etcd"
-	"github.com/picket-dev/picket/agent/internal/events"
 )
 
 const (

@@ -9,12 +9,12 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/picket-dev/picket/agent/internal/api/events"
+	"github.com/picket-dev/picket/agent/internal/api/marks"
+	"github.com/picket-dev/picket/agent/internal/api/standing"
 	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/events"
-	"github.com/picket-dev/picket/agent/internal/journal"
-	"github.com/picket-dev/picket/agent/internal/marks"
-	"github.com/picket-dev/picket/agent/internal/standing"
+	"github.com/picket-dev/picket/agent/internal/node/journal"
 	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
 

@@ -7,12 +7,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/picket-dev/picket/agent/internal/addon/requests/disruption"
+	"github.com/picket-dev/picket/agent/internal/addon/requests/etcd"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/disruption"
-	"github.com/picket-dev/picket/agent/internal/etcd"
-	"github.com/picket-dev/picket/agent/internal/kube"
 )
 
 // A node that has an order reads the ledger every orderPoll, in case a bell is lost, and

@@ -9,10 +9,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 
+	"github.com/picket-dev/picket/agent/internal/api/kube"
+	suspensions "github.com/picket-dev/picket/agent/internal/api/suspension"
 	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/kube"
-	"github.com/picket-dev/picket/agent/internal/override"
 )
 
 // suspension is what `picket disarm` has asked of this node. The zero value is
@@ -31,7 +31,7 @@ func (n *node) watchSuspensions(ctx context.Context) {
 	unread, read := context.WithCancel(ctx)
 	defer read()
 	go n.doWithoutSuspensions(unread)
-	kube.MirrorOne(ctx, n.client.ConfigMaps(n.opts.Namespace), override.ConfigMap, func(object *corev1.ConfigMap) {
+	kube.MirrorOne(ctx, n.client.ConfigMaps(n.opts.Namespace), suspensions.ConfigMap, func(object *corev1.ConfigMap) {
 		read()
 		s := readSuspension(object, core.NodeName(n.opts.Node))
 		n.tell(ctx, func(core.Instant) { n.suspension = s })
@@ -41,7 +41,7 @@ func (n *node) watchSuspensions(ctx context.Context) {
 // doWithoutSuspensions lets the node arm under the manifest of release 0.1.0, which gives
 // no right to read them. An API that refuses the node's Lease too says nothing about that.
 func (n *node) doWithoutSuspensions(ctx context.Context) {
-	one := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, override.ConfigMap).String()}
+	one := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector(metav1.ObjectNameField, suspensions.ConfigMap).String()}
 	for clock.Sleep(ctx, suspensionsPatience) {
 		_, err := n.client.ConfigMaps(n.opts.Namespace).List(ctx, one)
 		if !apierrors.IsForbidden(err) {
@@ -67,12 +67,12 @@ func (n *node) doWithoutSuspensions(ctx context.Context) {
 
 // readSuspension takes what it cannot read for a request to disarm, which it most likely was.
 func readSuspension(object *corev1.ConfigMap, node core.NodeName) suspension {
-	all, err := override.Read(object)
+	all, err := suspensions.Read(object)
 	if err != nil {
 		return suspension{known: true, asked: true, detail: err.Error()}
 	}
 	own, found := all.Of(node)
-	return suspension{known: true, asked: found, until: own.Until, detail: override.Describe(own)}
+	return suspension{known: true, asked: found, until: own.Until, detail: suspensions.Describe(own)}
 }
 
 // over combines the suspension with the agent's own reason not to be armed. A fault
@@ -82,7 +82,7 @@ func (s suspension) over(now time.Time, state core.State, fault core.Reason, det
 	mild := fault == core.ReasonStarting || fault == core.ReasonFenceUnavailable
 	switch {
 	case fault == "" && !s.known:
-		return core.ReasonStarting, "it has not read the ConfigMap " + override.ConfigMap + " yet"
+		return core.ReasonStarting, "it has not read the ConfigMap " + suspensions.ConfigMap + " yet"
 	case s.asked && (s.until.IsZero() || now.Before(s.until)) && (fault == "" || mild && state != core.Disarmed):
 		return core.ReasonSuspended, s.detail
 	}

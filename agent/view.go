@@ -10,10 +10,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/picket-dev/picket/agent/internal/api/gossipkey"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
+	"github.com/picket-dev/picket/agent/internal/api/pods"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/gossipkey"
-	"github.com/picket-dev/picket/agent/internal/kube"
-	"github.com/picket-dev/picket/agent/internal/pods"
 )
 
 // view is the agent's picture of the API: its own Node, that Node's pods, and

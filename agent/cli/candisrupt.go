@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/picket-dev/picket/agent/internal/disruption"
+	"github.com/picket-dev/picket/agent/internal/addon/requests/disruption"
 	"github.com/picket-dev/picket/agent/internal/table"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/picket-dev/picket/agent/internal/cleanup"
+	"github.com/picket-dev/picket/agent/cli/internal/cleanup"
 )
 
 func init() { register(groupSetUp, cleanupCommand) }

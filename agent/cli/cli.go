@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/picket-dev/picket/agent"
-	"github.com/picket-dev/picket/agent/internal/suggest"
+	"github.com/picket-dev/picket/agent/cli/internal/suggest"
 	"github.com/picket-dev/picket/agent/internal/table"
 )
 

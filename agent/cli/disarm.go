@@ -7,9 +7,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/picket-dev/picket/agent/internal/codec"
+	"github.com/picket-dev/picket/agent/cli/internal/override"
+	"github.com/picket-dev/picket/agent/internal/api/codec"
+	"github.com/picket-dev/picket/agent/internal/api/suspension"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/override"
 	"github.com/picket-dev/picket/agent/internal/table"
 )
 
@@ -84,12 +85,12 @@ func (a *arming) flags(cmd *cobra.Command) {
 	}
 }
 
-func (a *arming) run(cmd *cobra.Command, args []string, suspension codec.Suspension) error {
-	target := override.All
+func (a *arming) run(cmd *cobra.Command, args []string, wish codec.Suspension) error {
+	target := suspension.All
 	if !a.all {
-		target = override.Target(args[0])
+		target = suspension.Target(args[0])
 	}
-	result, err := a.ask(cmd, target, suspension)
+	result, err := a.ask(cmd, target, wish)
 	if err == nil {
 		err = a.output.print(cmd, result)
 	}
@@ -102,19 +103,19 @@ func (a *arming) run(cmd *cobra.Command, args []string, suspension codec.Suspens
 	return nil
 }
 
-func (a *arming) ask(cmd *cobra.Command, target override.Target, suspension codec.Suspension) (override.Confirmation, error) {
+func (a *arming) ask(cmd *cobra.Command, target suspension.Target, wish codec.Suspension) (override.Confirmation, error) {
 	client, err := a.cluster.client()
 	ctx, c := cmd.Context(), override.Cluster{Client: client, Namespace: a.cluster.namespace}
 	if err == nil {
 		err = c.Check(ctx, target)
 	}
-	var asked override.Suspensions
+	var asked suspension.Set
 	switch {
 	case err != nil:
 	case a.want == core.Armed:
 		asked, err = c.Lift(ctx, target)
 	default:
-		asked, err = c.Suspend(ctx, target, suspension)
+		asked, err = c.Suspend(ctx, target, wish)
 	}
 	if err != nil {
 		return override.Confirmation{}, err

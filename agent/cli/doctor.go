@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/picket-dev/picket/agent/internal/doctor"
+	"github.com/picket-dev/picket/agent/cli/internal/doctor"
 )
 
 func init() { register(groupInspect, doctorCommand) }

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/picket-dev/picket/agent/cli/internal/explain"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/explain"
 )
 
 func init() { register(groupInspect, explainCommand) }

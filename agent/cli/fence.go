@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/picket-dev/picket/agent/internal/requests"
+	"github.com/picket-dev/picket/agent/internal/addon/requests"
 	"github.com/picket-dev/picket/agent/internal/table"
 )
 

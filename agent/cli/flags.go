@@ -13,9 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/picket-dev/picket/agent"
-	"github.com/picket-dev/picket/agent/internal/gossipkey"
-	"github.com/picket-dev/picket/agent/internal/kube"
-	"github.com/picket-dev/picket/agent/internal/suggest"
+	"github.com/picket-dev/picket/agent/cli/internal/suggest"
+	"github.com/picket-dev/picket/agent/internal/api/gossipkey"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 )
 
 const (

@@ -59,7 +59,7 @@ func TestInspectingRefusesBadInput(t *testing.T) {
 func TestReportsSuggestCommandsThatExist(t *testing.T) {
 	suggestion := regexp.MustCompile(`(?:Picket\("|"picket |: picket )([a-z][a-z-]*)((?: --[a-z-]+| " \+ name \+ ")*)`)
 	found := 0
-	for _, folder := range []string{"../status", "../internal/explain", "../internal/doctor"} {
+	for _, folder := range []string{"internal/status", "internal/explain", "internal/doctor"} {
 		paths, err := filepath.Glob(folder + "/*.go")
 		if err != nil {
 			t.Fatal(err)

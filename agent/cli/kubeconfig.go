@@ -8,7 +8,7 @@ import (
 	"github.com/google/renameio/v2"
 	"github.com/spf13/cobra"
 
-	"github.com/picket-dev/picket/agent/internal/credential"
+	"github.com/picket-dev/picket/agent/cli/internal/credential"
 )
 
 const issueTimeout = 30 * time.Second

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/picket-dev/picket/agent/internal/upstream"
+	"github.com/picket-dev/picket/agent/internal/addon/link/upstream"
 )
 
 const linkStatusTimeout = 15 * time.Second

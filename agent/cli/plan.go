@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/picket-dev/picket/agent/cli/internal/plan"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/plan"
 )
 
 func init() { register(groupInspect, planCommand) }

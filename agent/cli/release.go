@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/picket-dev/picket/agent/cli/internal/override"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/override"
 	"github.com/picket-dev/picket/agent/internal/table"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/picket-dev/picket/agent/internal/reschedule"
+	"github.com/picket-dev/picket/agent/internal/addon/reschedule"
 )
 
 func init() { register(groupDaemons, reschedulerCommand) }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/picket-dev/picket/agent/internal/rotation"
+	"github.com/picket-dev/picket/agent/cli/internal/rotation"
 	"github.com/picket-dev/picket/agent/internal/table"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/picket-dev/picket/agent/status"
+	"github.com/picket-dev/picket/agent/cli/internal/status"
 )
 
 // inspectTimeout bounds a command that only reads.

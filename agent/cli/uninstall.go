@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/picket-dev/picket/agent/internal/uninstall"
+	"github.com/picket-dev/picket/agent/cli/internal/uninstall"
 )
 
 func init() { register(groupSetUp, uninstallCommand) }

@@ -5,8 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/picket-dev/picket/agent/internal/api/marks"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/marks"
 )
 
 func TestTheReasonOfABlockedReleaseCanBeReadBack(t *testing.T) {

@@ -8,9 +8,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/picket-dev/picket/agent/internal/api/marks"
+	"github.com/picket-dev/picket/agent/internal/api/standing"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/marks"
-	"github.com/picket-dev/picket/agent/internal/standing"
 	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
 

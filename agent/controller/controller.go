@@ -12,11 +12,11 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/picket-dev/picket/agent/internal/api/events"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/events"
-	"github.com/picket-dev/picket/agent/internal/kube"
 	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
 

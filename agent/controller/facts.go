@@ -8,10 +8,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/picket-dev/picket/agent/internal/api/kube"
+	"github.com/picket-dev/picket/agent/internal/api/marks"
+	"github.com/picket-dev/picket/agent/internal/api/pods"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/kube"
-	"github.com/picket-dev/picket/agent/internal/marks"
-	"github.com/picket-dev/picket/agent/internal/pods"
 )
 
 // controllerAttaches is the annotation by which a kubelet says that it leaves attaching

@@ -6,7 +6,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/picket-dev/picket/agent/internal/pods"
+	"github.com/picket-dev/picket/agent/internal/api/pods"
 )
 
 // deadlineLead is how long before a deadline its job is removed. It covers several

@@ -7,9 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/picket-dev/picket/agent/internal/api/gossipkey"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/clock"
-	"github.com/picket-dev/picket/agent/internal/gossipkey"
-	"github.com/picket-dev/picket/agent/internal/kube"
 )
 
 // provideKey fills the gossip Secret whenever it is empty. The write is

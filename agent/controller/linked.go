@@ -9,14 +9,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/picket-dev/picket/agent/internal/addon/link/kueue"
+	"github.com/picket-dev/picket/agent/internal/addon/link/protocol"
+	"github.com/picket-dev/picket/agent/internal/api/events"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
+	"github.com/picket-dev/picket/agent/internal/api/pods"
 	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/events"
-	"github.com/picket-dev/picket/agent/internal/kube"
-	"github.com/picket-dev/picket/agent/internal/kueue"
-	"github.com/picket-dev/picket/agent/internal/link"
-	"github.com/picket-dev/picket/agent/internal/pods"
 )
 
 const (
@@ -29,23 +29,23 @@ const (
 // the pause would make fail. The upstream would take a failure for the job's result,
 // but dispatches a job that has vanished again.
 func (r *replica) watchLink(ctx context.Context) {
-	var stall link.Stall
+	var stall protocol.Stall
 	var sweptAt core.Instant
 	// due outlasts the stall, until the API has answered a sweep.
 	due := false
 	for pause := time.Duration(0); clock.Sleep(ctx, pause); {
 		cfg := r.currentConfig()
 		if !cfg.Link.Downstream() || cfg.DryRun {
-			stall, due, pause = link.Stall{}, false, linkOffPause
+			stall, due, pause = protocol.Stall{}, false, linkOffPause
 			continue
 		}
 		pause = time.Second
 		request, cancel := context.WithTimeout(ctx, requestTimeout)
-		lease, err := r.client.Leases(r.opts.Namespace).Get(request, link.WorkerLease)
+		lease, err := r.client.Leases(r.opts.Namespace).Get(request, protocol.WorkerLease)
 		cancel()
-		var record link.Record
+		var record protocol.Record
 		if err == nil {
-			record, _ = link.Decode(lease.Annotations) // The agents report one that cannot be read.
+			record, _ = protocol.Decode(lease.Annotations) // The agents report one that cannot be read.
 		} else if kube.Classify(err) != kube.NotFound {
 			continue
 		}
@@ -73,7 +73,7 @@ func (r *replica) removeFragile(ctx context.Context, cfg config.Config) error {
 	copies, err := workloads.List(ctx, metav1.ListOptions{LabelSelector: kueue.OriginLabel})
 	errs := []error{err}
 	for _, w := range copies {
-		own := linked[link.KeyOf(w.Namespace, w.Name)]
+		own := linked[protocol.KeyOf(w.Namespace, w.Name)]
 		if len(own) == 0 || w.DeletionTimestamp != nil {
 			continue
 		}
@@ -97,7 +97,7 @@ func (r *replica) removeCopy(ctx context.Context, w *kueue.Workload, pod *corev1
 }
 
 // linkedPods lists the bound pods that depend on the link, by workload.
-func (r *replica) linkedPods(ctx context.Context, cfg config.Config) (map[link.Key][]*corev1.Pod, error) {
+func (r *replica) linkedPods(ctx context.Context, cfg config.Config) (map[protocol.Key][]*corev1.Pod, error) {
 	options := metav1.ListOptions{FieldSelector: "spec.nodeName!=,status.phase!=Succeeded"}
 	if selector := cfg.Link.Pods.Selector; selector != nil {
 		options.LabelSelector = selector.String()
@@ -107,7 +107,7 @@ func (r *replica) linkedPods(ctx context.Context, cfg config.Config) (map[link.K
 		namespaces = []string{metav1.NamespaceAll}
 	}
 	policy := pods.Policy{Config: cfg, OwnNamespace: r.opts.Namespace}
-	linked := map[link.Key][]*corev1.Pod{}
+	linked := map[protocol.Key][]*corev1.Pod{}
 	for _, namespace := range namespaces {
 		all, err := r.client.Pods(namespace).List(ctx, options)
 		if err != nil {

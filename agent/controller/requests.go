@@ -3,9 +3,9 @@ package controller
 import (
 	"context"
 
+	"github.com/picket-dev/picket/agent/internal/addon/requests"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/config"
-	"github.com/picket-dev/picket/agent/internal/kube"
-	"github.com/picket-dev/picket/agent/internal/requests"
 	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
 

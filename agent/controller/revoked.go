@@ -3,8 +3,8 @@ package controller
 import (
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/picket-dev/picket/agent/internal/api/events"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/events"
 )
 
 // announceRevoked is announce with the released pods, whose names are about to leave the API.

@@ -5,9 +5,9 @@ import (
 	"errors"
 	"time"
 
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/kube"
 )
 
 // tick is how often waits are checked.

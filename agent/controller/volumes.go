@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/picket-dev/picket/agent/internal/attach"
+	"github.com/picket-dev/picket/agent/internal/api/attach"
 	"github.com/picket-dev/picket/agent/internal/core"
 )
 

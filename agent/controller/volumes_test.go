@@ -15,10 +15,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/rest"
 
-	"github.com/picket-dev/picket/agent/internal/codec"
+	"github.com/picket-dev/picket/agent/internal/api/codec"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/kube"
 )
 
 // revokedNode is the API's account of the node a, whose Lease is revoked.

@@ -8,11 +8,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/picket-dev/picket/agent/internal/api/codec"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
+	"github.com/picket-dev/picket/agent/internal/api/marks"
 	"github.com/picket-dev/picket/agent/internal/clock"
-	"github.com/picket-dev/picket/agent/internal/codec"
 	"github.com/picket-dev/picket/agent/internal/core"
-	"github.com/picket-dev/picket/agent/internal/kube"
-	"github.com/picket-dev/picket/agent/internal/marks"
 	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
 

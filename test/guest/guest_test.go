@@ -37,7 +37,7 @@ func prepare(t *testing.T) (*machine, []step) {
 	}
 	m, err := newMachine(t.Context(), t.TempDir())
 	must(t, err)
-	for path, pkg := range map[string]string{guardTests: "agent/internal/guard", fenceTests: "fence"} {
+	for path, pkg := range map[string]string{guardTests: "agent/internal/node/guard", fenceTests: "fence"} {
 		must(t, m.compile(t.Context(), path, "test", "-c", "-tags=guest", module+"/"+pkg))
 	}
 	load, err := m.modprobe(t.Context(), "softdog", "loop", "crc32c_generic", "ext4")
@@ -83,7 +83,7 @@ func expectReset(t *testing.T, console string) {
 	}
 	last, err := time.ParseDuration(signs[len(signs)-1][1])
 	must(t, err)
-	// The timeout and the margin of the tests in agent/internal/guard.
+	// The timeout and the margin of the tests in agent/internal/node/guard.
 	const due = 4*time.Second + time.Second
 	t.Logf("the guest last ran %v after its deadline; a release was due after %v", last, due)
 	if last < 0 || last > due-100*time.Millisecond {

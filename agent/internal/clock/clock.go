@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/picket-dev/picket/agent/internal/boottime"
+	"github.com/picket-dev/picket/agent/internal/clock/boottime"
 	"github.com/picket-dev/picket/agent/internal/core"
 )
 

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
-
-	"github.com/picket-dev/picket/agent/internal/link"
 )
 
 // Link is this cluster's part in links between clusters. The zero value is none.
@@ -16,10 +14,40 @@ type Link struct {
 	Pods Rule
 
 	// The rest is for an upstream, where `picket link` runs.
-	Timing     link.Timing
+	Timing     LinkTiming
 	Port       uint16
 	MultiKueue *MultiKueue
 	Partitions []Partition
+}
+
+// The limits of a LinkTiming.
+const (
+	MinLinkTerm       = 2 * time.Second
+	DefaultLinkTerm   = time.Minute
+	MaxLinkTerm       = time.Hour
+	defaultLinkMargin = 10 * time.Second
+)
+
+// LinkTiming is the upstream's choice of waits. It travels in every renewal of a link.
+type LinkTiming struct {
+	// Term is how long a renewal lets workloads run. Raising it rides out longer
+	// outages, and delays every move to another cluster by as much.
+	Term time.Duration `json:"termNs"`
+	// Margin is what the upstream waits beyond Term: the time to pause, and 1% of drift.
+	Margin time.Duration `json:"marginNs"`
+}
+
+// Interval is the time between renewals, and between an agent's reads. A healthy
+// link uses up at most four of them, so an outage of 0.6 × Term pauses nothing.
+func (t LinkTiming) Interval() time.Duration { return min(t.Term, DefaultLinkTerm) / 10 }
+
+// Wait is how long after a withdrawal the workload has certainly stopped.
+func (t LinkTiming) Wait() time.Duration { return t.Term + t.Margin }
+
+// Shortfall is the part of lag, the time that a node may take to act on a permit's
+// end, which the margin does not cover. The node takes it off its permits.
+func (t LinkTiming) Shortfall(lag time.Duration) time.Duration {
+	return max(0, lag-(t.Margin-t.Term/100))
 }
 
 // MultiKueue describes the Kueue manager whose workers are linked.
@@ -58,8 +86,8 @@ func readLink(v value) (Link, error) {
 	at, err := v.object(fields{
 		"namespaces": into(&l.Pods.Namespaces, listOf(readNamespace)),
 		"selector":   into(&l.Pods.Selector, readSelector),
-		"term":       into(&l.Timing.Term, durationIn(link.MinTerm, link.MaxTerm)),
-		"margin":     into(&l.Timing.Margin, durationIn(time.Second, link.MaxTerm)),
+		"term":       into(&l.Timing.Term, durationIn(MinLinkTerm, MaxLinkTerm)),
+		"margin":     into(&l.Timing.Margin, durationIn(time.Second, MaxLinkTerm)),
 		"port":       into(&l.Port, readPort),
 		"multiKueue": into(&l.MultiKueue, readMultiKueue),
 		"partitions": into(&l.Partitions, listOf(readPartition)),
@@ -75,7 +103,7 @@ func readLink(v value) (Link, error) {
 		return l, nil
 	}
 	t := &l.Timing
-	t.Term, t.Margin, l.Port = cmp.Or(t.Term, link.DefaultTerm), cmp.Or(t.Margin, link.DefaultMargin), cmp.Or(l.Port, defaultLinkPort)
+	t.Term, t.Margin, l.Port = cmp.Or(t.Term, DefaultLinkTerm), cmp.Or(t.Margin, defaultLinkMargin), cmp.Or(l.Port, defaultLinkPort)
 	if least := time.Second + t.Term/100; t.Margin < least {
 		return l, errorAt(at.last("term", "margin"), "link: a margin of %v does not cover the time to pause and the clocks' drift; make it at least %v", t.Margin, least)
 	}

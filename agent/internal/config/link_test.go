@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
-
-	"github.com/picket-dev/picket/agent/internal/link"
 )
 
 func TestLinkIsOffUnlessConfigured(t *testing.T) {
@@ -23,7 +21,7 @@ func TestLinkIsReadAndPrinted(t *testing.T) {
 	c := parse(t, `link: {namespaces: [jobs], selector: "!local", multiKueue: {}, partitions: [
   {name: east, kubeconfig: /east}, {name: west, kubeconfig: /west, nodes: zone=w}]}`)
 	for _, l := range []Link{c.Link, parse(t, string(c.YAML())).Link} {
-		if l.Timing != (link.Timing{Term: time.Minute, Margin: 10 * time.Second}) || l.Port != 9960 ||
+		if l.Timing != (LinkTiming{Term: time.Minute, Margin: 10 * time.Second}) || l.Port != 9960 ||
 			*l.MultiKueue != (MultiKueue{"kueue-system", "multikueue", 15 * time.Minute}) {
 			t.Errorf("the defaults are %+v and %+v", l, l.MultiKueue)
 		}

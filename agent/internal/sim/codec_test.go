@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/picket-dev/picket/agent/internal/codec"
+	"github.com/picket-dev/picket/agent/internal/api/codec"
 	"github.com/picket-dev/picket/agent/internal/core"
 )
 

@@ -6,7 +6,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/picket-dev/picket/agent/internal/codec"
+	"github.com/picket-dev/picket/agent/internal/api/codec"
 )
 
 // Input is a kind of bytes that picket reads.

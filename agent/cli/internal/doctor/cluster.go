@@ -1,0 +1,181 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/picket-dev/picket/agent/cli/internal/suggest"
+	"github.com/picket-dev/picket/agent/internal/api/gossipkey"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
+	"github.com/picket-dev/picket/agent/internal/api/standing"
+	"github.com/picket-dev/picket/agent/internal/config"
+	"github.com/picket-dev/picket/agent/internal/core"
+	"github.com/picket-dev/picket/agent/internal/table"
+)
+
+const configFix = "Put it right, and try it first with: picket config check FILE"
+
+// patient is the cluster under examination.
+type patient struct {
+	standing.Cluster
+	suggest.Target
+	report    standing.Report
+	leases    map[core.NodeName]standing.Entry
+	config    config.Config
+	configErr error
+	// secret names the Secret with the gossip keys.
+	secret string
+}
+
+// Cluster examines what the API shows, which includes each agent's word on its machine.
+// It stores nothing.
+func Cluster(ctx context.Context, client *kube.Client, target suggest.Target) (Report, error) {
+	namespace := target.Namespace
+	cluster, err := standing.Read(ctx, client, namespace)
+	if err != nil {
+		return Report{}, err
+	}
+	now := time.Now()
+	p := patient{Cluster: cluster, Target: target, report: cluster.Report(now), leases: cluster.Entries(now)}
+	p.config, p.configErr = standing.ReadConfig(ctx, client, namespace)
+	agents, err := client.Pods(namespace).List(ctx, metav1.ListOptions{LabelSelector: standing.Selector + "agent", Limit: 1})
+	if err != nil {
+		return Report{}, fmt.Errorf("cannot list the pods in %s: %w", namespace, err)
+	}
+	if len(agents) == 0 && len(p.Leases) == 0 && kube.Classify(p.configErr) == kube.NotFound {
+		// Nothing of picket's is there to check, but these say whether it could run.
+		return newReport(p.agents(), p.runtime(), p.cgroups(), p.zones(), p.webhooks(ctx, client)), nil
+	}
+	p.secret = cmp.Or(argument(agents, "--gossip-secret="), gossipkey.SecretName)
+	secret, secretErr := client.Secrets(namespace).Get(ctx, p.secret)
+	return newReport(
+		p.agents(), p.controllers(), p.settings(), p.ports(), p.keys(secret, secretErr), p.rights(ctx, client),
+		p.runtime(), p.cgroups(), p.zones(), p.webhooks(ctx, client),
+	), nil
+}
+
+func argument(pods []*corev1.Pod, prefix string) string {
+	for _, pod := range pods {
+		for _, container := range pod.Spec.Containers {
+			for _, arg := range container.Args {
+				if value, found := strings.CutPrefix(arg, prefix); found {
+					return value
+				}
+			}
+		}
+	}
+	return ""
+}
+
+// each calls f once for each distinct fault among the nodes that the check answers for.
+func (p patient) each(check Check, f func(nodes string, first standing.Node)) {
+	var order []standing.Node
+	alike := map[string][]core.NodeName{}
+	for _, node := range p.report.Nodes {
+		if !node.Protected && checkFor(node) == check {
+			if alike[node.Detail] == nil {
+				order = append(order, node)
+			}
+			alike[node.Detail] = append(alike[node.Detail], node.Name)
+		}
+	}
+	for _, first := range order {
+		f(table.List(alike[first.Detail], 3), first)
+	}
+}
+
+// checkFor says which check reports a node's reason for not being protected.
+func checkFor(node standing.Node) Check {
+	switch node.Reason {
+	case core.ReasonBadConfig, core.ReasonDryRun:
+		return Config
+	case core.ReasonNoJury, core.ReasonGossipLost:
+		return Ports
+	case core.ReasonGossipUnavailable:
+		if strings.Contains(node.Detail, "gossip key") {
+			return Keys
+		}
+		return Ports
+	case core.ReasonFenceUnavailable:
+		return fenceCheck(node.Detail)
+	}
+	return Agents
+}
+
+func (p patient) agents() []Finding {
+	f := findings{check: Agents}
+	if len(p.Leases) == 0 {
+		f.add(Failed, "Install it, or name its namespace with -n. If it is installed, see: "+p.Kubectl(p.Namespace, "get pods"),
+			"No agent has written a Lease in %s.", p.Namespace)
+		return f.list
+	}
+	p.each(Agents, func(nodes string, first standing.Node) {
+		result, fix := agentFix(first, p.Target, p.Picket("explain "+table.Word(first.Name)))
+		f.add(result, fix, "%s: %s", nodes, first.Detail)
+	})
+	return f.or("%s with a live agent, and no other fault.", table.Count(len(p.Nodes), "node"))
+}
+
+// agentFix is for the faults that have no check of their own.
+func agentFix(node standing.Node, target suggest.Target, explain string) (Result, string) {
+	switch node.Reason {
+	case core.ReasonSuspended:
+		return Warning, "When the work on it is done, run: " + target.Picket("arm "+table.Word(node.Name))
+	case core.ReasonRequested:
+		return Warning, "When it may run pods again, run: " + target.Picket("unfence "+table.Word(node.Name))
+	case core.ReasonPoweredOff:
+		return Warning, "Power it on, or delete its Node if it is gone for good."
+	case standing.ReasonHoldDown, core.ReasonStarting, core.ReasonLeftovers:
+		return Warning, "Wait. If it lasts, run: " + explain
+	case core.ReasonDiskFailed:
+		return Failed, "Make /var/lib/picket writable, on a disk that has room."
+	case core.ReasonGuardUnavailable:
+		return Failed, "Give the agent hostPID. If the config names a watchdog, load its driver and stop whatever else has it open."
+	case standing.ReasonNoAgent:
+		return Failed, "Run an agent there: see why the DaemonSet has no pod on it, or start picket-agent.service."
+	case standing.ReasonAPIRefused:
+		return Failed, "Renew the agent's credentials, and check its rights with: " + target.Picket("doctor")
+	}
+	return Failed, "See what holds it up: " + explain
+}
+
+func (p patient) controllers() []Finding {
+	f := findings{check: Controllers}
+	fix := fmt.Sprintf("Run one on each of several nodes, with port %d free. See: %s", p.config.ControllerPort, p.Kubectl(p.Namespace, "describe deployment picket-controller"))
+	switch hosts := slices.Compact(slices.Sorted(slices.Values(p.Controllers))); len(hosts) {
+	case 0:
+		f.add(Failed, fix, "No controller is ready, so no pod would be released.")
+	case 1:
+		f.add(Warning, fix, "The only controller is on %s. If that is lost, nothing releases its pods.", hosts[0])
+	}
+	return f.or("Ready on %s.", table.List(slices.Sorted(slices.Values(p.Controllers)), 3))
+}
+
+func (p patient) settings() []Finding {
+	f := findings{check: Config}
+	where := "The ConfigMap is accepted, with the profile " + string(p.config.Profile) + "."
+	switch _, refused := errors.AsType[*config.Error](p.configErr); {
+	case refused:
+		f.add(Failed, configFix, "%v", p.configErr)
+	case kube.Classify(p.configErr) == kube.NotFound:
+		where = "There is no ConfigMap, and no agent has refused its own file."
+	case p.configErr != nil:
+		f.unread("check the config", p.configErr)
+	}
+	p.each(Config, func(nodes string, first standing.Node) {
+		if first.Reason == core.ReasonDryRun {
+			f.add(Warning, "To arm, take dryRun out of the config. First run: "+p.Picket("plan "+table.Word(first.Name)), "%s: %s", nodes, first.Detail)
+		} else {
+			f.add(Failed, configFix, "%s: %s", nodes, first.Detail)
+		}
+	})
+	return f.or("%s", where)
+}

@@ -1,0 +1,116 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/picket-dev/picket/agent/internal/api/kube"
+	"github.com/picket-dev/picket/agent/internal/table"
+)
+
+// access is one request, as a SubjectAccessReview names it.
+type access struct {
+	Verb        string `json:"verb"`
+	Group       string `json:"group,omitempty"`
+	Resource    string `json:"resource"`
+	Subresource string `json:"subresource,omitempty"`
+	Namespace   string `json:"namespace,omitempty"`
+	Name        string `json:"name,omitempty"`
+}
+
+type reviewSpec struct {
+	User   string   `json:"user"`
+	Groups []string `json:"groups"`
+	Access access   `json:"resourceAttributes"`
+}
+
+type reviewStatus struct {
+	Allowed bool `json:"allowed"`
+}
+
+type review = kube.Object[reviewSpec, reviewStatus]
+
+var reviewKind = kube.Kind{Group: "authorization.k8s.io", Version: "v1", Name: "SubjectAccessReview", Plural: "subjectaccessreviews"}
+
+func (a access) String() string {
+	text := a.Verb + " " + strings.TrimSuffix(a.Resource+"/"+a.Subresource, "/")
+	if a.Name != "" {
+		text += " " + a.Name
+	}
+	if a.Namespace != "" {
+		text += " in " + a.Namespace
+	}
+	return text
+}
+
+// rights asks the API's own authorizers, so it holds whatever roles have granted them.
+func (p patient) rights(ctx context.Context, client *kube.Client) []Finding {
+	f := findings{check: RBAC}
+	// The chart makes this ConfigMap only with the rights for requests.
+	_, err := client.ConfigMaps(p.Namespace).Get(ctx, ledgerName)
+	all := needs(p.Namespace, p.secret, err == nil)
+	allowed, err := p.review(ctx, client, all)
+	if err != nil {
+		f.unread("review picket's rights", err)
+		return f.list
+	}
+	var accounts []string
+	denied := map[string][]string{}
+	for i, need := range all {
+		if !allowed[i] {
+			if denied[need.account] == nil {
+				accounts = append(accounts, need.account)
+			}
+			denied[need.account] = append(denied[need.account], need.String())
+		}
+	}
+	for _, account := range accounts {
+		f.add(Failed, "Restore picket's roles and bindings: apply the manifest again, or run helm upgrade.",
+			"The service account %s may not %s.", account, table.List(denied[account], 4))
+	}
+	p.admission(ctx, client, &f)
+	return f.or("The agent and the controller have their %d rights, and an agent may write only its own Lease.", len(all))
+}
+
+// admission looks for the policy that narrows the rights which all agents share.
+func (p patient) admission(ctx context.Context, client *kube.Client, f *findings) {
+	for _, kind := range policyKinds {
+		api, err := kube.Other[kube.Object[struct{}, struct{}]](client, kind, "")
+		if err == nil {
+			_, err = api.Get(ctx, policyName)
+		}
+		if kube.Classify(err) == kube.NotFound {
+			f.add(Warning, "Set the chart's admissionPolicy.enabled, or apply the manifest again. It needs Kubernetes 1.30.",
+				"There is no %s %s, so root on one node can write any node's Lease.", kind.Name, policyName)
+			return
+		} else if err != nil {
+			f.unread("read the "+kind.Name+" "+policyName, err)
+			return
+		}
+	}
+}
+
+func (p patient) review(ctx context.Context, client *kube.Client, all []need) ([]bool, error) {
+	reviews, err := kube.Other[review](client, reviewKind, "")
+	if err != nil {
+		return nil, err
+	}
+	allowed := make([]bool, len(all))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(8)
+	for i, need := range all {
+		group.Go(func() error {
+			answer, err := reviews.Create(ctx, &review{Spec: reviewSpec{
+				User:   fmt.Sprintf("system:serviceaccount:%s:%s", p.Namespace, need.account),
+				Groups: []string{"system:authenticated", "system:serviceaccounts", "system:serviceaccounts:" + p.Namespace},
+				Access: need.access,
+			}})
+			allowed[i] = err == nil && answer.Status.Allowed
+			return err
+		})
+	}
+	return allowed, group.Wait()
+}

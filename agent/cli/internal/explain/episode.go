@@ -1,0 +1,115 @@
+package explain
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+	"github.com/picket-dev/picket/agent/internal/node/journal"
+	"github.com/picket-dev/picket/agent/internal/table"
+)
+
+// lateTaint is how long after a node has resumed a taint may still be for that fence.
+const lateTaint = time.Minute
+
+func index(moments []Moment, kind Kind) int {
+	return slices.IndexFunc(moments, func(m Moment) bool { return m.Kind == kind })
+}
+
+func sortByTime(moments []Moment) {
+	slices.SortStableFunc(moments, func(a, b Moment) int { return a.Time.Compare(b.Time) })
+}
+
+// fromJournal leaves out the node's work as a juror, which is part of others' episodes.
+func fromJournal(j journal.Journal) []Moment {
+	var moments []Moment
+	for i, e := range j.Entries {
+		m := Moment{Time: e.Time, Source: FromJournal, Kind: e.Kind, Reason: e.Reason, Message: e.Message}
+		if i > 0 && e.Boot != j.Entries[i-1].Boot {
+			moments = append(moments, Moment{Time: e.Time, Source: FromJournal, Kind: rebooted, Message: "The node has rebooted"})
+		}
+		if e.PodCount > 0 {
+			m.Message += " (" + stoppedPods(e) + ")"
+		}
+		if e.Kind != Kind(core.EventVoted) {
+			moments = append(moments, m)
+		}
+	}
+	return moments
+}
+
+// stoppedPods names the first pods of a verdict, if the entry does, and counts the rest.
+func stoppedPods(e journal.Entry) string {
+	const maxNamed = 3
+	switch named := e.Pods[:min(len(e.Pods), maxNamed)]; {
+	case len(named) == 0:
+		return table.Count(e.PodCount, "pod")
+	case len(named) < e.PodCount:
+		return fmt.Sprintf("%s and %d more", strings.Join(named, ", "), e.PodCount-len(named))
+	default:
+		return table.List(named, maxNamed)
+	}
+}
+
+// lastEpisode cuts the last fence, taint or withheld verdict out of a node's history,
+// with what led to it and what came of it.
+func lastEpisode(history []Moment) []Moment {
+	sortByTime(history)
+	last := len(history) - 1
+	for last >= 0 && !slices.Contains([]Kind{fenced, wouldFence, strictStop, partitioned, revoked, lastHeard}, history[last].Kind) {
+		last--
+	}
+	if last < 0 {
+		return []Moment{}
+	}
+	return history[episodeStart(history, last):episodeEnd(history, last)]
+}
+
+// episodeStart goes back to the end of the episode before.
+func episodeStart(history []Moment, last int) int {
+	start, judged := last, false
+	for i := last; i >= 0; i-- {
+		m := history[i]
+		near := history[start].Time.Sub(m.Time) <= lateTaint
+		switch m.Kind {
+		case readmitted:
+			return start
+		case resumed, journal.WouldResume, armed:
+			if judged || !near {
+				return start
+			}
+		case wouldFence:
+			// An agent that is restarted in a dry run forgets its verdict, and records no end to it.
+			if judged {
+				return start
+			}
+			start, judged = i, true
+		case fenced:
+			start, judged = i, true
+		case strictStop:
+			// Nothing marks the end of one, so only its closeness ties it to what follows.
+			if near {
+				start = i
+			}
+		case journal.Trouble:
+			if near && index(history[i:start], journal.TroubleOver) < 0 {
+				start = i
+			}
+		case partitioned, revoked, admitted, lastHeard, journal.LastGrant, journal.LastWrite:
+			start = i
+		}
+	}
+	return start
+}
+
+// episodeEnd is after the readmission, or else after the node has resumed, or else now.
+func episodeEnd(history []Moment, last int) int {
+	for _, kind := range []Kind{readmitted, resumed, journal.WouldResume} {
+		if i := index(history[last:], kind); i >= 0 {
+			return last + i + 1
+		}
+	}
+	return len(history)
+}

@@ -1,0 +1,83 @@
+// Package status is `picket status`: it says whether nodes are protected.
+package status
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+	"log/slog"
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/api/kube"
+	"github.com/picket-dev/picket/agent/internal/api/standing"
+	"github.com/picket-dev/picket/agent/internal/telemetry"
+)
+
+const timeout = 10 * time.Second
+
+// Options says whom to ask, and how to answer.
+type Options struct {
+	// Kubeconfig may be empty. Namespace is picket's own.
+	Kubeconfig, Namespace string
+	// Local asks this machine's agent on Port, and no API. Zero is the default port.
+	Local bool
+	Port  uint16
+	JSON  bool
+	// Context names one of the kubeconfig's contexts. Empty means the current one.
+	Context string
+	// Matrix shows who hears whom for all nodes, and not only around a broken link.
+	Matrix bool
+	// Watch reports again on every change, until the context ends.
+	Watch bool
+}
+
+// Print writes the report, and returns its verdict. An error means that the
+// verdict is unknown.
+func Print(ctx context.Context, w io.Writer, opts Options) (protected bool, err error) {
+	ask, err := opts.source()
+	if err != nil {
+		return false, err
+	}
+	if opts.Watch {
+		return opts.watch(ctx, w, ask)
+	}
+	report, err := ask.within(ctx, timeout)
+	if err != nil {
+		return false, err
+	}
+	return report.Protected, opts.print(w, report)
+}
+
+type source func(context.Context) (standing.Report, error)
+
+func (o Options) source() (source, error) {
+	if o.Local {
+		return func(ctx context.Context) (standing.Report, error) { return standing.Local(ctx, o.Port) }, nil
+	}
+	client, err := kube.New(kube.Options{
+		Kubeconfig: o.Kubeconfig, Context: o.Context, UserAgent: "picket/" + telemetry.Version, Logger: slog.New(slog.DiscardHandler),
+	})
+	return func(ctx context.Context) (standing.Report, error) {
+		cluster, err := standing.Read(ctx, client, o.Namespace)
+		report := cluster.Report(time.Now())
+		report.NamePods(ctx, client)
+		return report, err
+	}, err
+}
+
+func (s source) within(ctx context.Context, limit time.Duration) (standing.Report, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	return s(ctx)
+}
+
+func (o Options) print(w io.Writer, report standing.Report) error {
+	if !o.JSON {
+		return o.page(report).Print(w)
+	}
+	encoder := json.NewEncoder(w)
+	if !o.Watch {
+		encoder.SetIndent("", "  ")
+	}
+	return encoder.Encode(report)
+}

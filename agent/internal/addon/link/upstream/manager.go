@@ -1,0 +1,141 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/picket-dev/picket/agent/internal/addon/link/kueue"
+	"github.com/picket-dev/picket/agent/internal/addon/link/protocol"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
+	"github.com/picket-dev/picket/agent/internal/clock"
+	"github.com/picket-dev/picket/agent/internal/config"
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+// Where Kueue's manifest and chart keep its settings.
+const (
+	kueueConfigMap = "kueue-manager-config"
+	kueueConfigKey = "controller_manager_config.yaml"
+)
+
+// manager reads what a MultiKueue manager has decided.
+type manager struct {
+	*server
+	workloads kube.Resource[kueue.Workload]
+	clusters  kube.Resource[kueue.Cluster]
+
+	// reading is held throughout a reading, which so serves every link that waits for one.
+	reading sync.Mutex
+	docket  protocol.Docket
+}
+
+func newManager(s *server) (*manager, error) {
+	workloads, err1 := kueue.Workloads(s.client, metav1.NamespaceAll)
+	clusters, err2 := kueue.Clusters(s.client)
+	return &manager{server: s, workloads: workloads, clusters: clusters}, errors.Join(err1, err2)
+}
+
+// docketAfter returns assignments that were read after the given time (rule 1).
+func (m *manager) docketAfter(ctx context.Context, after core.Instant) (protocol.Docket, error) {
+	m.reading.Lock()
+	defer m.reading.Unlock()
+	if m.docket.Asked > after {
+		return m.docket, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, m.config.Timing.Term/2)
+	defer cancel()
+	asked := clock.Now()
+	all, err := m.workloads.List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return protocol.Docket{}, fmt.Errorf("list the manager's Workloads: %w", err)
+	}
+	assignments := make(map[protocol.Key]protocol.Assignment, len(all))
+	for _, w := range all {
+		// Those that have ended would only fill the Lease.
+		if w.DeletionTimestamp == nil && !w.Status.Finished() {
+			assignments[protocol.KeyOf(w.Namespace, w.Name)] = kueue.Assignment(w)
+		}
+	}
+	m.docket = m.docket.Next(asked, clock.Now(), assignments, m.config.Timing)
+	return m.docket, nil
+}
+
+// discover keeps one link for each MultiKueueCluster.
+func (m *manager) discover(ctx context.Context) {
+	for ok := true; ok; ok = clock.Sleep(ctx, m.config.Timing.Interval()) {
+		request, cancel := m.request(ctx)
+		clusters, err := m.clusters.List(request, metav1.ListOptions{})
+		cancel()
+		m.mu.Lock()
+		if m.blind = nil; err != nil {
+			m.blind = fmt.Errorf("list the MultiKueueClusters: %w", err)
+		} else {
+			m.setWorkers(ctx, clusters)
+		}
+		m.mu.Unlock()
+	}
+}
+
+func (m *manager) setWorkers(ctx context.Context, clusters []*kueue.Cluster) {
+	sources := map[string]source{}
+	for _, c := range clusters {
+		from := c.Spec.ClusterSource.KubeConfig
+		sources[c.Name] = source{from.LocationType, from.Location}
+	}
+	for name, d := range m.workers {
+		if from, ok := sources[name]; !ok || from != d.source {
+			d.stop()
+			delete(m.workers, name)
+			m.log.Info("Ended a link whose MultiKueueCluster has changed or gone", "link", name)
+		}
+	}
+	for name, from := range sources {
+		if m.workers[name] == nil {
+			own, stop := context.WithCancel(ctx)
+			d := &downstream{server: m.server, name: name, kind: KindWorker, source: from, stop: stop, credentials: m.credentials(from)}
+			m.workers[name] = d
+			go d.run(own)
+		}
+	}
+}
+
+// checkSettings compares the config with Kueue's own, where that is to be had.
+func (m *manager) checkSettings(ctx context.Context) error {
+	ctx, cancel := m.request(ctx)
+	defer cancel()
+	settings, err := m.client.ConfigMaps(m.config.MultiKueue.Namespace).Get(ctx, kueueConfigMap)
+	if err != nil {
+		m.log.Warn("Cannot read Kueue's settings; going by link.multiKueue in the config", "error", err)
+		return nil
+	}
+	if err := fits(m.config, settings.Data[kueueConfigKey]); err != nil {
+		return fmt.Errorf("ConfigMap %s/%s: %w", settings.Namespace, settings.Name, err)
+	}
+	return nil
+}
+
+func fits(l config.Link, kueueSettings string) error {
+	var settings struct {
+		MultiKueue struct {
+			Origin  string        `yaml:"origin"`
+			Timeout time.Duration `yaml:"workerLostTimeout"`
+		} `yaml:"multiKueue"`
+	}
+	if err := yaml.Unmarshal([]byte(kueueSettings), &settings); err != nil {
+		return err
+	}
+	if timeout := cmp.Or(settings.MultiKueue.Timeout, config.KueueTimeout); l.Timing.Wait() >= timeout {
+		return fmt.Errorf("link's term + margin is %v, which does not fit inside Kueue's workerLostTimeout of %v; shorten them, or raise the timeout", l.Timing.Wait(), timeout)
+	}
+	if origin := cmp.Or(settings.MultiKueue.Origin, config.KueueOrigin); origin != l.MultiKueue.Origin {
+		return fmt.Errorf("the origin there is %q, and link.multiKueue.origin is %q; make them the same", origin, l.MultiKueue.Origin)
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package requests
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"reflect"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/picket-dev/picket/agent/internal/api/events"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+// event is the reason of an Event on the node.
+type event string
+
+const (
+	eventWaiting   event = "RequestWaiting"
+	eventAdmitted  event = "RequestAdmitted"
+	eventSucceeded event = "RequestSucceeded"
+	eventFailed    event = "RequestFailed"
+	eventWithdrawn event = "RequestWithdrawn"
+	eventRebooted  event = "RequestRebooted"
+)
+
+// report brings the request's status up to date, on condition of the version that was read.
+func (r *round) report(ctx context.Context, s situation, outcome, reboot Outcome) error {
+	q := s.request
+	next := *q
+	next.Status = nextStatus(q, outcome, reboot)
+	if reflect.DeepEqual(next.Status, q.Status) {
+		return nil
+	}
+	api, err := API(r.Client, q.Namespace)
+	if err != nil {
+		return err
+	}
+	stored, err := api.UpdateStatus(ctx, &next)
+	if kube.Classify(err) == kube.NotFound {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf("writing the status of the request %s/%s: %w", q.Namespace, q.Name, err)
+	}
+	was, wasRebooted := outcomeOf(q, conditionSucceeded), outcomeOf(q, conditionRebooted)
+	*q = *stored
+	if s.node == nil {
+		r.Log.Warn("Cannot carry out a request for a fence", "namespace", q.Namespace, "request", q.Name, "reason", outcome.Reason)
+		return nil
+	}
+
+	tell := func(e event, o Outcome) { r.announce(s.node.Name, s.node.UID, e, o.Message) }
+	switch {
+	case outcome.Status == was.Status && outcome.Reason == was.Reason:
+	case outcome.Status == metav1.ConditionTrue:
+		tell(eventSucceeded, outcome)
+	case outcome.Status == metav1.ConditionFalse:
+		tell(eventFailed, outcome)
+	case outcome.Reason != reasonFencing:
+		tell(eventWaiting, outcome)
+	}
+	if reboot.Status == metav1.ConditionTrue && wasRebooted.Status != metav1.ConditionTrue {
+		tell(eventRebooted, reboot)
+	}
+	return nil
+}
+
+func nextStatus(q *Request, outcome, reboot Outcome) Status {
+	status := Status{Conditions: slices.Clone(q.Status.Conditions)}
+	if outcome.Reason == reasonDisarmed {
+		if status.DisarmedSince = q.Status.DisarmedSince; status.DisarmedSince == nil {
+			status.DisarmedSince = new(metav1.Now())
+		}
+	}
+	set := func(condition string, o Outcome) {
+		meta.SetStatusCondition(&status.Conditions, metav1.Condition{
+			Type: condition, Status: o.Status, Reason: o.Reason, Message: o.Message, ObservedGeneration: q.Generation,
+		})
+	}
+	processing := outcome
+	if processing.Status = metav1.ConditionFalse; outcome.Status == metav1.ConditionUnknown {
+		processing.Status = metav1.ConditionTrue
+	}
+	set(conditionProcessing, processing)
+	set(conditionSucceeded, outcome)
+	switch {
+	case reboot.Status == "":
+		meta.RemoveStatusCondition(&status.Conditions, conditionRebooted)
+	case reboot.Status == metav1.ConditionUnknown && outcome.Status == metav1.ConditionFalse:
+		set(conditionRebooted, outcome)
+	default:
+		set(conditionRebooted, reboot)
+	}
+	return status
+}
+
+// announce logs a moment, counts it and records its Event. Only the replica whose
+// conditional write succeeded calls it.
+func (c *clerk) announce(node string, uid types.UID, e event, message string) {
+	level := slog.LevelInfo
+	if e == eventWaiting || e == eventFailed {
+		level = slog.LevelWarn
+	}
+	c.Log.Log(context.Background(), level, message, "node", node, "event", e)
+	c.metrics.events.WithLabelValues(string(e)).Inc()
+	c.events.Record(events.Event{
+		Node: core.NodeName(node), NodeUID: core.NodeUID(uid), Warning: level > slog.LevelInfo, Reason: string(e), Message: message,
+	})
+}

@@ -1,0 +1,103 @@
+// Package events records Kubernetes Events on Nodes.
+package events
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/picket-dev/picket/agent/internal/api/kube"
+	"github.com/picket-dev/picket/agent/internal/clock"
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+const (
+	backlog     = 256
+	retryPause  = 2 * time.Second
+	sendTimeout = 10 * time.Second
+)
+
+// Event is one moment in a node's life.
+type Event struct {
+	Node    core.NodeName
+	NodeUID core.NodeUID
+	Warning bool
+	// Reason is a stable code, and Message is for people.
+	Reason, Message string
+	// At dates the Event back. The zero value means now.
+	At time.Time
+	// Released names the pods of a revocation, for [Released] to read.
+	Released []*corev1.Pod
+}
+
+// Recorder sends Events in the background. It keeps them through an outage, so
+// the story of a node that was cut off arrives with its true times.
+type Recorder struct {
+	api    kube.Resource[corev1.Event]
+	source corev1.EventSource
+	log    *slog.Logger
+	queue  chan *corev1.Event
+}
+
+// NewRecorder returns a recorder that signs its Events as the component.
+func NewRecorder(client *kube.Client, component string, log *slog.Logger) *Recorder {
+	return &Recorder{
+		// The API allows Events on cluster-scoped objects in this namespace only.
+		api:    client.Events(metav1.NamespaceDefault),
+		source: corev1.EventSource{Component: component},
+		log:    log,
+		queue:  make(chan *corev1.Event, backlog),
+	}
+}
+
+// Record queues the Event, or drops it if the queue is full. It never blocks.
+func (r *Recorder) Record(e Event) {
+	now := metav1.NewTime(cmp.Or(e.At, time.Now()))
+	event := &corev1.Event{
+		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("picket.%x", now.UnixNano()), Annotations: annotate(e.Released)},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Node", Name: string(e.Node), UID: types.UID(e.NodeUID)},
+		Type:           corev1.EventTypeNormal, Reason: e.Reason, Message: e.Message,
+		Source: r.source, FirstTimestamp: now, LastTimestamp: now, Count: 1,
+	}
+	if e.Warning {
+		event.Type = corev1.EventTypeWarning
+	}
+	select {
+	case r.queue <- event:
+	default:
+	}
+}
+
+// Run sends Events until ctx ends.
+func (r *Recorder) Run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case event := <-r.queue:
+			for !r.send(ctx, event) {
+				if !clock.Sleep(ctx, retryPause) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// send reports whether the API answered.
+func (r *Recorder) send(ctx context.Context, event *corev1.Event) bool {
+	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
+	defer cancel()
+	_, err := r.api.Create(ctx, event)
+	outcome := kube.Classify(err)
+	if outcome == kube.Refused {
+		r.log.Warn("The API refused an Event", "reason", event.Reason, "error", err)
+	}
+	return outcome != kube.Failed
+}

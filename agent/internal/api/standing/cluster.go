@@ -1,0 +1,216 @@
+package standing
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/picket-dev/picket/agent/internal/api/codec"
+	"github.com/picket-dev/picket/agent/internal/api/marks"
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+// clockSlack is how far a node's wall clock may lag before its Lease looks stale.
+const clockSlack = 30 * time.Second
+
+// Cluster is what the API says.
+type Cluster struct {
+	Nodes  []*corev1.Node
+	Leases []*coordinationv1.Lease
+	// Controllers names the machine of each replica that is ready, in a pod or not.
+	Controllers []string
+}
+
+// Entry is a node's Lease, or why it cannot be read.
+type Entry struct {
+	core.Lease
+	Err error
+	// Written is by the writer's wall clock, and Age by the reader's.
+	Written time.Time
+	Age     time.Duration
+	// Mute means that it has missed a renewal, and that no juror which still writes hears it.
+	// That shows a lost node even where too few jurors are left for a taint.
+	Mute bool
+}
+
+// Entries decodes the Leases.
+func (c Cluster) Entries(now time.Time) map[core.NodeName]Entry {
+	leases := map[core.NodeName]Entry{}
+	for _, object := range c.Leases {
+		var e Entry
+		if e.Lease, e.Err = codec.DecodeLease(object); object.Spec.RenewTime != nil {
+			e.Written, e.Age = object.Spec.RenewTime.Time, max(now.Sub(object.Spec.RenewTime.Time), 0)
+		}
+		leases[core.NodeName(object.Name)] = e
+	}
+	for name, e := range leases {
+		e.Mute = mute(e, leases)
+		leases[name] = e
+	}
+	return leases
+}
+
+// mute needs no slack for clocks, since a witness has to agree.
+func mute(lease Entry, leases map[core.NodeName]Entry) bool {
+	overdue := func(e Entry) bool { return e.Age > 2*e.Timing.Renewal }
+	witnessed := false
+	for _, seat := range lease.Jury {
+		juror, found := leases[seat.Node]
+		if !found || juror.Err != nil || overdue(juror) || juror.Renewed != juror.Revision {
+			continue
+		}
+		if witnessed = juror.Missing(lease.Node); !witnessed {
+			return false
+		}
+	}
+	return witnessed && overdue(lease)
+}
+
+// Report judges every node. The time serves only to give the Leases' ages.
+func (c Cluster) Report(now time.Time) Report {
+	leases := c.Entries(now)
+	report := Report{Version: version, Nodes: []Node{}, Controllers: new(len(c.Controllers))}
+	exposed := 0
+	for _, object := range c.Nodes {
+		node := judgeNode(object, leases)
+		if node.Protected = node.Reason == ""; !node.Protected {
+			exposed++
+		}
+		report.Nodes = append(report.Nodes, node)
+	}
+	slices.SortFunc(report.Nodes, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
+	fillHearing(report.Nodes, leases)
+
+	switch total := len(report.Nodes); {
+	case len(leases) == 0:
+		report.Summary = "No node is protected: no agent has written a Lease. Is picket installed?"
+	case exposed == 1:
+		report.Summary = fmt.Sprintf("1 of %d nodes is not protected.", total)
+	case exposed > 0 || total == 0:
+		report.Summary = fmt.Sprintf("%d of %d nodes are not protected.", exposed, total)
+	case len(c.Controllers) == 0:
+		report.Summary = "No controller is ready: a node that is cut off would stop its pods, and nothing would release them."
+	default:
+		report.Protected, report.Summary = true, fmt.Sprintf("All %d nodes are protected.", total)
+	}
+	return report
+}
+
+func judgeNode(object *corev1.Node, leases map[core.NodeName]Entry) Node {
+	marked := marks.Read(object)
+	node := Node{Name: core.NodeName(object.Name), State: Absent, Tainted: marked.Tainted, Jury: []core.NodeName{}, Backstop: core.BackstopNone}
+	lease, found := leases[node.Name]
+	switch {
+	case !found:
+		node.fault(ReasonNoAgent, "no agent has written a Lease for it")
+		return node
+	case lease.Err != nil:
+		node.fault(ReasonUnreadable, lease.Err.Error())
+		return node
+	}
+	node.State, node.Jury, node.AgeSeconds = lease.State, Names(lease.Jury), lease.Age.Round(100*time.Millisecond).Seconds()
+	node.Incomplete, node.WouldFence = lease.Incomplete, lease.WouldFence
+	if node.Backstop = lease.Outlook.Backstop; node.Backstop == "" {
+		// An older picket wrote the record. It arms only behind a guard.
+		if node.Backstop = core.BackstopGuard; lease.State == core.Disarmed {
+			node.Backstop = core.BackstopNone
+		}
+	}
+
+	if lease.Reason == core.ReasonNoJury || lease.Reason == core.ReasonGossipLost {
+		lease.Detail = gossipHint(lease, leases)
+	}
+	node.setVolumes(lease.Unfenceable, lease.Stuck)
+	if lease.State == core.Disarmed || lease.Incomplete {
+		node.judge(true, lease.Reason, lease.Detail, 0)
+	}
+	if lease.Settling != "" {
+		node.fault(lease.Settling, "it has resumed, but "+marks.Explain(lease.Settling))
+	}
+	recovered := lease.State == core.Armed && !lease.Held && lease.Trouble == 0 && !reported(lease, leases)
+	if marked.Blocklisted && recovered {
+		node.fault(core.ReasonBlocklisted, marks.Explain(core.ReasonBlocklisted))
+	} else if marked.Partitioned != "" && recovered {
+		node.fault(ReasonHoldDown, fmt.Sprintf("it is readmitted once it has been stable for %s", lease.Timing.HoldDown(lease.Fences)))
+	} else if marked.Partitioned != "" {
+		node.fault(marked.Partitioned, marks.Condition(object, marks.Partitioned).Message)
+	}
+	node.judge(lease.State != core.Armed || lease.Held, lease.Reason, lease.Detail, lease.Trouble)
+
+	switch voters := voters(lease, leases); {
+	case lease.BootID != core.BootID(object.Status.NodeInfo.BootID) || lease.NodeUID != core.NodeUID(object.UID):
+		node.fault(core.ReasonRebooted, marks.Explain(core.ReasonRebooted))
+	case lease.Mute:
+		node.fault(ReasonStale, fmt.Sprintf("nobody hears it, and its Lease was last written %s ago", lease.Age.Round(time.Second)))
+	case lease.stale():
+		node.fault(ReasonStale, fmt.Sprintf("its Lease was last written %s ago", lease.Age.Round(time.Second)))
+	case marked.Tainted:
+		node.fault(ReasonHoldDown, "it still has the taint "+marks.IsolatedTaint)
+	case voters < lease.Jury.Votes():
+		node.fault(core.ReasonTooFewVotes, fmt.Sprintf("%d of %d jurors can vote, and a release takes %d", voters, len(lease.Jury), lease.Jury.Votes()))
+	}
+	return node
+}
+
+func (e Entry) stale() bool { return e.Mute || e.Age > 3*e.Timing.Renewal+clockSlack }
+
+// voters counts the jurors that could vote on the node, going by their Leases.
+func voters(lease Entry, leases map[core.NodeName]Entry) int {
+	n := 0
+	for _, seat := range lease.Jury {
+		juror := leases[seat.Node]
+		if juror.Juror == seat.ID && !juror.stale() && juror.Reason != core.ReasonStopped && (juror.State != core.Revoked || inTouch(juror, lease)) {
+			n++
+		}
+	}
+	return n
+}
+
+// inTouch reports whether a revoked juror still has the API, and is heard by the node.
+func inTouch(juror, node Entry) bool {
+	// A controller's write hides the juror's own for a while, but a request takes no fault.
+	writes := juror.Renewed == juror.Revision || juror.Reason == core.ReasonRequested
+	return writes && node.Outlook.Backstop != "" && !node.Missing(juror.Node)
+}
+
+// Missing reports whether the Lease says that its node does not hear the other.
+func (e Entry) Missing(other core.NodeName) bool {
+	return slices.ContainsFunc(e.Outlook.Unheard, func(s core.Silence) bool { return s.Node == other })
+}
+
+// reported reports whether most of the node's jurors say that it is in trouble.
+func reported(lease Entry, leases map[core.NodeName]Entry) bool {
+	n := 0
+	for _, seat := range lease.Jury {
+		if slices.ContainsFunc(leases[seat.Node].Reports, func(r core.Report) bool { return r.Node == lease.Node && r.Reason != "" }) {
+			n++
+		}
+	}
+	return n > len(lease.Jury)/2
+}
+
+// gossipHint names the likely cause of an agent's not being answered.
+func gossipHint(lease Entry, leases map[core.NodeName]Entry) string {
+	others, alike := 0, 0
+	for name, other := range leases {
+		if name != lease.Node && other.Err == nil && other.Reason != core.ReasonStopped {
+			others++
+			if other.KeyID == lease.KeyID {
+				alike++
+			}
+		}
+	}
+	switch {
+	case alike < others:
+		return fmt.Sprintf("its gossip key %s differs from that of %d other agents", lease.KeyID, others-alike)
+	case others == 1:
+		return "there is one other agent, which takes the setting twoNodes"
+	case others == 0:
+		return "there is no other agent"
+	}
+	return fmt.Sprintf("is port %d, UDP and TCP, open between the nodes?", lease.Address.Port())
+}

@@ -1,0 +1,137 @@
+// Package standing says whether nodes are protected, and if not, why not. Its
+// types are the JSON of `picket status`, so fields are only ever added.
+package standing
+
+import (
+	"github.com/picket-dev/picket/agent/internal/api/marks"
+	"github.com/picket-dev/picket/agent/internal/core"
+)
+
+// Route is where an agent serves its own Report.
+const Route = "/status"
+
+const version = 1
+
+// Report is a verdict, and the evidence for it.
+type Report struct {
+	Version int `json:"version"`
+	// Protected is true when every node is, and pods can be released.
+	Protected bool   `json:"protected"`
+	Summary   string `json:"summary"`
+	Nodes     []Node `json:"nodes"`
+	// Controllers counts the replicas that are ready. An agent's own report has no count.
+	Controllers *int `json:"controllers,omitempty"`
+}
+
+// Node is one node's standing.
+type Node struct {
+	Name core.NodeName `json:"name"`
+	// Protected means that if the node were cut off now, it would stop its pods
+	// and they would be released.
+	Protected bool        `json:"protected"`
+	State     core.State  `json:"state"`
+	Reason    core.Reason `json:"reason,omitempty"`
+	// Detail says for people why the node is not protected.
+	Detail     string          `json:"detail,omitempty"`
+	Tainted    bool            `json:"tainted"`
+	Incomplete bool            `json:"incomplete"`
+	WouldFence core.Reason     `json:"wouldFence,omitempty"`
+	Jury       []core.NodeName `json:"jury"`
+	// AgeSeconds is the age of the evidence: the time since the Lease was written.
+	AgeSeconds float64 `json:"ageSeconds"`
+	// Backstop is empty in the report of an older agent.
+	Backstop core.Backstop `json:"backstop,omitempty"`
+	// Hearing is nil when the node has no recent word on it.
+	Hearing *Hearing `json:"hearing,omitempty"`
+	// Unfenceable lists the pods that would not be released because of their volumes.
+	Unfenceable []UnfenceablePod `json:"unfenceable,omitempty"`
+	// Stuck lists the volumes that stay sealed, because their queues are not proven empty.
+	Stuck []core.StuckVolume `json:"stuck,omitempty"`
+}
+
+// Absent is the state of a node that has no readable Lease.
+const Absent core.State = "absent"
+
+// Reasons that only a report gives.
+const (
+	ReasonNoAgent    core.Reason = "NoAgent"
+	ReasonUnreadable core.Reason = "Unreadable"
+	ReasonStale      core.Reason = "Stale"
+	ReasonHoldDown   core.Reason = "HoldDown"
+	ReasonAPIRefused core.Reason = "APIRefused"
+)
+
+// Troubles names each kind of trouble for metrics, and for reports.
+var Troubles = []struct {
+	Kind   core.Trouble
+	Name   string
+	reason core.Reason
+	detail string
+}{
+	{core.TroubleRefused, "refused", ReasonAPIRefused, "the API refuses its writes"},
+	{core.TroubleAPI, "api", core.ReasonLeaseLost, "it cannot write to the API, and lives on its jury's grants"},
+	{core.TroubleGossip, "gossip", core.ReasonMajorityLost, "too few of its jurors answer, and it lives on writes"},
+	{core.TroubleKubelet, "kubelet", core.ReasonKubeletSilent, marks.Explain(core.ReasonKubeletSilent)},
+}
+
+// OfAgent is an agent's report on its own node, which needs no API.
+func OfAgent(name core.NodeName, s core.Status) Report {
+	node := Node{Name: name, State: s.State, Incomplete: s.Incomplete, WouldFence: s.WouldFence, Jury: Names(s.Jury)}
+	node.Backstop, node.Hearing = s.Outlook.Backstop, newHearing(node.Jury, s.Outlook.Unheard)
+	node.setVolumes(s.Unfenceable, s.Stuck)
+	node.judge(s.State != core.Armed, s.Reason, s.Detail, s.Trouble)
+	node.Protected = node.Reason == ""
+	summary := "This node is protected."
+	if !node.Protected {
+		summary = "This node is not protected."
+	}
+	return Report{Version: version, Protected: node.Protected, Summary: summary, Nodes: []Node{node}}
+}
+
+// judge fills in what the node itself has to say against being protected.
+func (n *Node) judge(down bool, reason core.Reason, detail string, trouble core.Trouble) {
+	switch {
+	case n.Incomplete:
+		n.fault(core.ReasonFenceIncomplete, Explain(core.ReasonFenceIncomplete, detail))
+	case down && reason == "":
+		n.fault(core.ReasonStarting, marks.Explain(core.ReasonStarting))
+	case n.WouldFence != "":
+		n.fault(reason, "without dryRun it would fence: "+marks.Explain(n.WouldFence))
+	case down:
+		n.fault(reason, Explain(reason, detail))
+	}
+	for _, t := range Troubles {
+		if trouble.Has(t.Kind) {
+			n.fault(t.reason, t.detail)
+		}
+	}
+}
+
+// fault records a reason why the node is not protected. The first one stands.
+func (n *Node) fault(reason core.Reason, detail string) {
+	if n.Reason == "" {
+		n.Reason, n.Detail = reason, detail
+	}
+}
+
+// Explain says what a reason means, with the agent's own detail if it gave one.
+func Explain(reason core.Reason, detail string) string {
+	if detail == "" {
+		return marks.Explain(reason)
+	}
+	return marks.Explain(reason) + ": " + detail
+}
+
+// Names lists the nodes of a jury.
+func Names(jury core.Jury) []core.NodeName {
+	names := make([]core.NodeName, len(jury))
+	for i, juror := range jury {
+		names[i] = juror.Node
+	}
+	return names
+}
+
+// Unknown is the report of a watch that cannot tell for the moment.
+func Unknown(cause error) Report {
+	return Report{Version: version, Summary: "Unknown: " + cause.Error(), Nodes: []Node{}}
+}
