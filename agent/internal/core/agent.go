@@ -1,6 +1,7 @@
 package core
 
-import "time"
+// This file is the node's state machine as its caller sees it: what it starts from, what
+// each step asks for, and the answers that it takes. The other files decide.
 
 // Agent is the state machine of one node. The caller feeds it news through its
 // methods, calls Step after each piece and by Output.Wake, and carries out what
@@ -33,7 +34,7 @@ type Agent struct {
 	// extendedAt is when the request that last extended the permit was sent.
 	extendedAt Instant
 
-	fence      episode
+	fence      fenceState
 	wouldFence Reason
 	// fences counts recent fences. stableSince is when the last began, or when the
 	// agent started, and resumedAt when it ended.
@@ -41,11 +42,11 @@ type Agent struct {
 	stableSince, resumedAt Instant
 	strict                 bool
 
-	ledger ledger
+	own    ownLease
 	health health
-	panel  panel
-	docket docket
-	holds  holds
+	peers  peerSet
+	juror  jurorState
+	orders podOrders
 	disk   disk
 	turns  turns
 
@@ -55,6 +56,103 @@ type Agent struct {
 	events  []Event
 }
 
+// Settings is what the operator chooses.
+type Settings struct {
+	Timing Timing
+	// DryRun makes the agent report its verdicts, and stay disarmed.
+	DryRun bool
+	// TwoNodes allows a jury of one.
+	TwoNodes bool
+	// Watchdog says that one stands behind the guard. It is only reported.
+	Watchdog bool
+}
+
+// Start is what an agent knows when its process starts.
+type Start struct {
+	Self     Self
+	Settings Settings
+	// Epoch and Juror are fresh random values. Juror is used only if the node's
+	// votes turn out to be lost for good.
+	Epoch uint64
+	Juror JurorID
+	// Stored is nil when the disk has nothing usable.
+	Stored *Stored
+	// Guard is the last Output.Guard of this boot, with Fenced set if the guard
+	// has fenced the node since.
+	Guard Guard
+	// Held is the last Output.Order of this boot, if the guard still has it. It
+	// stands in for the banned pods when Stored is nil.
+	Held Order
+	// NoPods means that no pod from the API is on the node yet.
+	NoPods bool
+}
+
+// Guard is what must stay true of the node if the agent stops running.
+type Guard struct {
+	// Armed means that the node must be fenced at Deadline.
+	Armed    bool
+	Deadline Instant
+	Fenced   bool
+	Verified bool
+}
+
+// Member is an agent that gossip knows of.
+type Member struct {
+	Node NodeName
+	Zone string
+}
+
+// Outcome is how a request to the API ended.
+type Outcome uint8
+
+// The outcomes of a request.
+const (
+	// Failed: there was no answer. A write may have committed, or may yet.
+	Failed Outcome = iota
+	// OK: the write committed, or the read is current.
+	OK
+	// Conflict: the Lease is not at the version that the write named.
+	Conflict
+	// Missing: there is no such Lease.
+	Missing
+	// Refused: the API answered, and said no.
+	Refused
+	// Unreadable: the Lease exists, and its record makes no sense. Only its UID
+	// and Version are known.
+	Unreadable
+)
+
+// Output is what the caller of [Agent.Step] must do. It hands Guard and
+// OnExpiry to the guard first. Then it starts on Order and the rest, and waits for
+// none of them: what depends on Order being carried out waits for [Agent.SetProgress].
+type Output struct {
+	Guard Guard
+	// Order is how the pods are to be held now, and OnExpiry how at the deadline.
+	Order, OnExpiry Order
+
+	Heartbeats []Outgoing
+	// Write is a conditional write to the node's own Lease, or its creation if
+	// Version is empty. The caller answers with [Agent.Wrote], within Timing.Grace.
+	Write *Lease
+	// Reads lists Leases to read, never from a cache. The caller answers each
+	// with [Agent.Read].
+	Reads []NodeName
+	// ReadKubelet asks for the kubelet's Lease, through [Agent.ReadKubelet].
+	ReadKubelet bool
+	// Save is state to make durable. The caller answers with [Agent.Saved].
+	Save *Stored
+
+	Events []Event
+	// Wake is the latest time for the next Step.
+	Wake Instant
+}
+
+// Outgoing is a heartbeat and its receiver.
+type Outgoing struct {
+	To        NodeName
+	Heartbeat Heartbeat
+}
+
 // NewAgent starts an agent where the previous one left off.
 func NewAgent(now Instant, start Start) *Agent {
 	a := &Agent{
@@ -62,33 +160,34 @@ func NewAgent(now Instant, start Start) *Agent {
 		startedAt: now, stableSince: now, resumedAt: now,
 		unfit:   ReasonStarting,
 		offer:   Offer{Timing: start.Settings.Timing},
-		ledger:  ledger{stale: true},
-		panel:   panel{shunned: map[NodeName]Instant{}},
-		docket:  docket{id: start.Juror, recovering: true},
-		holds:   holds{dirty: true},
+		own:     ownLease{stale: true},
+		peers:   peerSet{shunned: map[NodeName]Instant{}},
+		juror:   jurorState{id: start.Juror, recovering: true},
+		orders:  podOrders{dirty: true},
 		reading: map[NodeName]Instant{},
 	}
-	a.health.set(now, ailAPI, false)
+	a.health.set(now, kindAPI, false)
 	if start.Stored != nil {
 		a.restore(now, start.Stored)
 	} else {
 		// A slow kubelet may yet start a pod that was released (rule 12).
 		for uid, action := range start.Held.Pods {
 			if action == Discard {
-				a.holds.ban(now, uid)
+				a.orders.ban(now, uid)
 			}
 		}
 	}
 	switch {
 	case start.Guard.Armed && !a.bond.Armed:
-		// The disk does not say which jury binds the node, so none can grant.
+		// The guard says that the node is armed, and the disk has lost the jury that binds
+		// it. So the node is bound to an empty jury, and only a write can extend its permit.
 		a.bond = Bond{}.with(Offer{Armed: true, Timing: a.settings.Timing})
 		fallthrough
 	case start.Guard.Armed:
 		a.extendedAt = start.Guard.Deadline.Add(-a.bond.Timing.Term)
 	case a.bond.Armed:
-		// No permit has been held since boot. Until the node writes again its Lease
-		// names another boot, and releases nothing (rule 15).
+		// The node has had no permit since it booted. Until it writes again its Lease names
+		// another boot, under which nothing is released (rule 15), so it gets time to write.
 		a.extendedAt = now.Add(a.bond.Timing.Grace)
 	}
 	if start.Guard.Fenced {
@@ -96,45 +195,52 @@ func NewAgent(now Instant, start Start) *Agent {
 	}
 	a.startBootHold(start)
 	a.wanted = a.offer
-	a.panel.keep(now, a.bond.Juries, a.offer.Jury)
+	a.peers.keep(now, a.bond.Juries, a.offer.Jury)
 	return a
 }
 
 func (a *Agent) restore(now Instant, s *Stored) {
 	a.disk.saved = *s
 	a.offer, a.bond, a.fences = s.Offer, s.Bond, s.Fences
-	a.ledger.committed, a.ledger.issued, a.ledger.ceiling = s.Committed, s.Ceiling, s.Ceiling
+	a.own.committed, a.own.issued, a.own.ceiling = s.Committed, s.Ceiling, s.Ceiling
 	if s.BootID == a.self.BootID {
-		a.ledger.committedAt, a.holds.survey = s.CommittedAt, s.Survey
+		a.own.committedAt, a.orders.survey = s.CommittedAt, s.Survey
 	}
 	if s.Fence != "" {
-		a.fence = episode{reason: s.Fence, since: now, orphaned: s.Orphaned}
+		a.fence = fenceState{reason: s.Fence, since: now, orphaned: s.Orphaned}
 		a.requested = s.Requested
 	}
-	a.holds.setPods(s.Pods)
-	a.holds.ban(now, s.Banned...)
+	a.orders.setPods(s.Pods)
+	a.orders.ban(now, s.Banned...)
 	if s.Juror != "" {
-		a.docket.id, a.docket.recovering = s.Juror, false
+		a.juror.id, a.juror.recovering = s.Juror, false
 	}
 	for _, stored := range s.Subjects {
-		subject := a.docket.open(now, stored.Node, a.settings.Timing.Suspect)
+		subject := a.juror.open(now, stored.Node, a.settings.Timing.Suspect)
 		subject.named, subject.vote, subject.durable = true, stored.Vote, stored.Vote.Revision != 0
 	}
 }
 
-// Step makes the decisions that are due.
+// Step makes the decisions that are due. The order of its parts matters.
 func (a *Agent) Step(now Instant) Output {
+	// First it decides whether to fence. The permit is checked before the boot hold can
+	// extend it, and the node's health is brought up to date before it is judged.
 	a.expire(now)
-	a.mindBootHold(now)
-	a.examine(now)
+	a.stepBootHold(now)
+	a.updateHealth(now)
 	a.judge(now)
-	a.heedRequest(now)
-	a.hold(now)
+	a.obeyRequest(now)
+
+	// Then it gives the order for the pods. Only a report on that very order can verify the
+	// fence, and only after that is it known whether the node may resume or stand down.
+	a.orderPods(now)
 	a.watchFence(now)
 	a.reconcileOrphan()
 	a.standDownUnheard(now)
 
-	t := a.pace()
+	// Then it talks to others. The jury goes into the offer, the offer and the votes into
+	// the write, and the save comes last so that it holds all that this step has changed.
+	t := a.timing()
 	out := Output{Wake: a.beatAt.Add(t.Heartbeat)}
 	jury, beat := a.wanted.Jury, now.Since(a.beatAt) >= t.Heartbeat
 	if beat {
@@ -143,8 +249,8 @@ func (a *Agent) Step(now Instant) Output {
 	}
 	a.makeOffer(now, jury)
 	a.serve(now, &out)
-	a.inquire(now, &out)
-	a.ledger.reserve()
+	a.readOthers(now, &out)
+	a.own.reserve()
 	a.renew(now, &out)
 	if beat {
 		out.Heartbeats = a.heartbeats(now)
@@ -152,10 +258,10 @@ func (a *Agent) Step(now Instant) Output {
 	out.Save = a.save(now)
 
 	// A write that has just been started may bind the node more strictly.
-	a.hold(now)
-	out.Order, out.OnExpiry = a.holds.order, a.holds.onExpiry
-	out.Guard = Guard{Armed: a.bond.Armed || a.fenced(), Fenced: a.fenced(), Verified: a.fenced() && a.holds.verified()}
-	if a.bond.Armed && !a.fenced() {
+	a.orderPods(now)
+	out.Order, out.OnExpiry = a.orders.order, a.orders.onExpiry
+	out.Guard = Guard{Armed: a.bond.Armed || a.fenced(), Fenced: a.fenced(), Verified: a.fenced() && a.orders.verified()}
+	if a.onPermit() {
 		out.Guard.Deadline = a.permitEnd()
 		out.Wake = min(out.Wake, out.Guard.Deadline)
 	}
@@ -163,106 +269,117 @@ func (a *Agent) Step(now Instant) Output {
 	return out
 }
 
-// pace is the timing by which the node acts: the one that it wants, or the one
-// that binds it while that is shorter.
-func (a *Agent) pace() Timing {
+// timing is the timing by which the node acts. That is the configured one, unless the
+// node is still bound to a shorter term.
+func (a *Agent) timing() Timing {
 	if a.bond.Armed && a.bond.Timing.Term < a.settings.Timing.Term {
 		return a.bond.Timing
 	}
 	return a.settings.Timing
 }
 
-func (a *Agent) tell(e Event) { a.events = append(a.events, e) }
-
-func (a *Agent) hold(now Instant) {
-	t, lastCommit := a.pace(), a.ledger.committedAt
-	if lastCommit == 0 {
-		lastCommit = a.startedAt
-	}
-	strict := a.bond.Armed && now.Since(lastCommit) > t.Renewal+t.Grace
-	if strict && !a.strict && a.holds.has(ModeStrict) {
-		a.tell(Event{Kind: EventStrictStop, Reason: ReasonLeaseLost})
-	}
-	a.strict = strict
-	if a.fenced() && a.ledger.lease.State == Revoked {
-		// A pod that has finished is never listed, and may share its queue with one that is.
-		a.holds.banSealed(now)
-	}
-	a.holds.update(now, a.fence.since, a.bond, strict)
-}
-
-func (a *Agent) heartbeats(now Instant) []Outgoing {
-	h := Heartbeat{
-		Node:      a.self.Node,
-		Echo:      Echo{a.epoch, now},
-		Committed: a.ledger.committed,
-		Fence:     a.fence.reason,
-		Armed:     a.bond.Armed || a.rehearsing() && a.wouldFence == "",
-		Trouble:   a.health.trouble(),
-		Suspect:   a.pace().Suspect,
-	}
-	beats := make([]Outgoing, len(a.panel.peers))
-	for i, peer := range a.panel.peers {
-		_, offered := a.offer.Jury.seat(peer.Node)
-		h.Named = offered || seatedInAny(peer.Node, a.bond.Juries)
-		beats[i] = Outgoing{To: peer.Node, Heartbeat: h}
-	}
-	return beats
-}
-
-// inquire reads the kubelet's Lease, and the Leases of jurors that do not answer.
-func (a *Agent) inquire(now Instant, out *Output) {
-	t := a.pace()
-	every := t.Renewal
-	if a.health.ill[ailGossip] != 0 && !a.gossipLost {
-		every = t.Suspect
-	}
-	for _, seat := range a.offer.Jury {
-		if peer := a.panel.find(seat.Node); peer != nil && peer.silent(now, t.Suspect) {
-			a.read(now, peer.Node, &peer.poll, every, out)
-		}
-	}
-	a.readInTurn(now, out)
-
-	k := &a.health.kubelet
-	every = KubeletSilence / 4
-	if a.fences > 0 && !a.kubeletLive() {
-		every = min(every, t.Suspect)
-	}
-	if !k.busy && a.health.writable() && now.Since(k.askedAt) >= every {
-		k.busy, k.askedAt, out.ReadKubelet = true, now, true
-	}
-}
-
-// read asks for another node's Lease, unless that is pointless or too soon.
-func (a *Agent) read(now Instant, node NodeName, p *poll, every time.Duration, out *Output) {
-	if _, busy := a.reading[node]; !busy && a.health.writable() && p.due(now, every) && !a.putsOff(now, node, p) {
-		a.startRead(now, node, p, out)
-	}
-}
-
+// save returns the state to write to disk, or nil if the disk has it or is busy.
 func (a *Agent) save(now Instant) *Stored {
 	if a.disk.busy {
 		return nil
 	}
 	s := Stored{
 		BootID:      a.self.BootID,
-		Ceiling:     a.ledger.ceiling,
-		Committed:   a.ledger.committed,
-		CommittedAt: a.ledger.committedAt,
+		Ceiling:     a.own.ceiling,
+		Committed:   a.own.committed,
+		CommittedAt: a.own.committedAt,
 		Offer:       a.offer,
 		Bond:        a.bond.with(a.offer).with(a.wanted),
 		Fence:       a.fence.reason,
 		Orphaned:    a.fence.orphaned,
 		Requested:   a.requested && a.fenced(),
 		Fences:      a.fences,
-		Pods:        a.holds.pods,
-		Survey:      a.holds.survey,
-		Banned:      a.holds.banned,
-		Subjects:    a.docket.stored(),
+		Pods:        a.orders.pods,
+		Survey:      a.orders.survey,
+		Banned:      a.orders.banned,
+		Subjects:    a.juror.stored(),
 	}
-	if !a.docket.recovering {
-		s.Juror = a.docket.id
+	if !a.juror.recovering {
+		s.Juror = a.juror.id
 	}
 	return a.disk.save(now, &s)
+}
+
+// SetSettings changes the operator's choices.
+func (a *Agent) SetSettings(s Settings) { a.settings = s }
+
+// SetSelf changes what the agent says about itself. Its name and boot stay.
+func (a *Agent) SetSelf(self Self) {
+	self.Node, self.BootID = a.self.Node, a.self.BootID
+	a.self = self
+}
+
+// SetMembers gives the other living agents that gossip knows of. The agent keeps the
+// slice, and passes over its own name in it.
+func (a *Agent) SetMembers(members []Member) { a.peers.meet(members) }
+
+// SetPods gives the pods that the API has bound to the node, in a stable order.
+func (a *Agent) SetPods(pods []Pod) {
+	a.orders.setPods(pods)
+	a.orders.synced = true
+}
+
+// SetProgress gives the fence's latest account.
+func (a *Agent) SetProgress(now Instant, p Progress) {
+	a.orders.progress = p
+	a.orders.ban(now, p.Spent...)
+	if p.Survey != nil {
+		a.orders.setSurvey(*p.Survey, a.fenced())
+	}
+}
+
+// GuardFenced says that the guard has fenced the node. It may win a close race
+// with an extension of the permit.
+func (a *Agent) GuardFenced(now Instant) { a.startFence(now, ReasonIsolated) }
+
+// Doubt says that the node's Lease may have been changed by someone else.
+func (a *Agent) Doubt() { a.own.stale = true }
+
+// Read reports how a read from Output.Reads ended.
+func (a *Agent) Read(now Instant, node NodeName, outcome Outcome, lease Lease) {
+	if node == a.self.Node {
+		a.readOwn(now, outcome, lease)
+		return
+	}
+	sent, asked := a.reading[node]
+	if !asked {
+		return
+	}
+	delete(a.reading, node)
+	a.noteRead(sent, outcome)
+	if peer := a.peers.find(node); peer != nil {
+		peer.read(sent, now, outcome, &lease)
+	}
+	if i, found := a.juror.find(node); found {
+		a.juror.subjects[i].read(sent, now, outcome, &lease, a.self.Node)
+	}
+}
+
+// ReadKubelet reports how Output.ReadKubelet ended, with the resourceVersion of
+// the kubelet's Lease.
+func (a *Agent) ReadKubelet(now Instant, outcome Outcome, version string) {
+	k := &a.health.kubelet
+	k.busy = false
+	a.noteRead(k.askedAt, outcome)
+	if outcome == OK || outcome == Missing {
+		k.saw(now, version)
+	}
+}
+
+// noteRead takes a failed read as a cue to find out, by writing, whether the API is gone.
+func (a *Agent) noteRead(sent Instant, outcome Outcome) {
+	if outcome == Failed && sent > a.own.committedAt {
+		a.health.stuck.set(sent, true)
+	}
+}
+
+// Saved reports how Output.Save ended.
+func (a *Agent) Saved(now Instant, ok bool) {
+	a.disk.done(ok, now.Add(a.timing().Suspect))
+	a.juror.saved(a.disk.saved.Subjects)
 }

@@ -6,6 +6,9 @@ import (
 	"time"
 )
 
+// This file is the evidence that a controller replica gathers from its watches, and how
+// long it waits before a node may be revoked or readmitted (rules 8, 9 and 17).
+
 // ProbeInterval is how often a controller must prove its API access. It is
 // shorter than any node's term.
 const ProbeInterval = MinTerm / 2
@@ -15,7 +18,7 @@ const ProbeInterval = MinTerm / 2
 // look at. What is done to them is decided by [Case.Decide], from fresh reads.
 // Replicas share nothing and need no leader.
 type Controller struct {
-	nodes map[NodeName]*sighting
+	nodes map[NodeName]*watchedLease
 	marks map[NodeName]Marks
 	// watched holds the nodes that may have a case. Only news can give any other one.
 	watched map[NodeName]bool
@@ -23,18 +26,19 @@ type Controller struct {
 	startedAt, contactAt, backAt Instant
 }
 
-// sighting is one node's Lease as the watch last showed it.
-type sighting struct {
+// watchedLease is one node's Lease as the watch last showed it.
+type watchedLease struct {
 	lease Lease
 	// since is when this replica first saw the revision.
 	since Instant
 	// waitFrom is when the node's grace after the last outage ends (rule 17).
 	waitFrom Instant
-	// inherited means that waitFrom only allows for an outage before the replica started.
+	// inherited means that no outage has been seen, and waitFrom only allows for one just
+	// before the replica started. A write by the node then ends that allowance.
 	inherited bool
 	// accused and calm are since when most of its jurors report it, and since when
 	// nothing speaks against it.
-	accused, calm spell
+	accused, calm onset
 }
 
 // Marks is what picket has put on a Node.
@@ -54,7 +58,7 @@ type Marks struct {
 // write (rule 17).
 func NewController(now Instant) *Controller {
 	return &Controller{
-		nodes: map[NodeName]*sighting{}, marks: map[NodeName]Marks{}, watched: map[NodeName]bool{},
+		nodes: map[NodeName]*watchedLease{}, marks: map[NodeName]Marks{}, watched: map[NodeName]bool{},
 		startedAt: now, contactAt: now, backAt: now,
 	}
 }
@@ -63,7 +67,7 @@ func NewController(now Instant) *Controller {
 func (c *Controller) SetLease(now Instant, lease Lease) {
 	s := c.nodes[lease.Node]
 	if s == nil {
-		s = &sighting{waitFrom: c.backAt.Add(lease.Timing.Grace), inherited: c.backAt == c.startedAt}
+		s = &watchedLease{waitFrom: c.backAt.Add(lease.Timing.Grace), inherited: c.backAt == c.startedAt}
 		c.nodes[lease.Node] = s
 	}
 	if s.lease.Stamp().after(lease.Stamp()) {
@@ -121,8 +125,8 @@ func (c *Controller) Cases(now Instant) []Case {
 			delete(c.watched, node)
 			continue
 		}
-		tally := c.poll(now, &s.lease)
-		k := c.open(now, s, tally)
+		tally := s.lease.tally(now, c.nodes)
+		k := c.weigh(now, s, tally)
 		if k.lost(&s.lease) || len(s.lease.Spent) > 0 || c.marks[node] != (Marks{}) {
 			cases = append(cases, k)
 		} else if tally.accusers == 0 {
@@ -140,29 +144,32 @@ func (c *Controller) Cases(now Instant) []Case {
 
 // lost reports whether the node must be tainted, going by the Lease that the Case was made from.
 func (k Case) lost(lease *Lease) bool {
-	return k.Accused != "" || k.ripe || lease.Held || lease.State.stopped() || len(lease.Stuck) > 0
+	return k.Accused != "" || k.revocable || lease.Held || lease.State.stopped() || len(lease.Stuck) > 0
 }
 
-func (c *Controller) open(now Instant, s *sighting, tally tally) Case {
+// weigh makes a Case of the evidence on one node.
+func (c *Controller) weigh(now Instant, s *watchedLease, tally tally) Case {
 	lease := &s.lease
 	t := lease.Timing
 	k := Case{Node: lease.Node, stamp: lease.Stamp(), marks: c.marks[lease.Node]}
 	if lease.State == Armed && tally.accusers > len(lease.Jury)/2 {
 		k.Accused = tally.reason
 	}
-	k.rested = lease.State == Revoked && now.Since(s.since) >= t.Term/2
+	k.mayListMore = lease.State == Revoked && now.Since(s.since) >= t.Term/2
 	s.accused.set(now, k.Accused != "")
 
 	// After an outage even Fenced waits: it may come from a restore, and a node's
 	// request from before can take the whole grace to time out (rule 17).
 	inTouch := now.Since(c.contactAt) <= t.Term && now >= s.waitFrom.Add(t.wait())
 	waited := now.Since(s.since) >= t.wait() // rule 9
+	writeHasExpired := lease.State == Armed && waited
 	switch {
-	case !inTouch || lease.State != Fenced && (lease.State != Armed || !waited):
+	case !inTouch:
+	case lease.State != Fenced && !writeHasExpired:
 	case tally.overtaken:
 		k.blocked = ReasonLeaseBehind
 	case lease.State == Fenced || tally.votes >= lease.Jury.Votes(): // rules 11 and 8
-		k.ripe = true
+		k.revocable = true
 	case s.accused.lasted(now, t.Grace+2*t.wait()):
 		// Even a node that lost only the API has fenced and been voted on by now.
 		k.blocked = ReasonTooFewVotes
@@ -171,7 +178,8 @@ func (c *Controller) open(now Instant, s *sighting, tally tally) Case {
 	// A node counts as stable only if it has also written since it became so. The
 	// reports on a dead node lapse too, for instance during an API outage.
 	s.calm.set(now, k.Accused == "" && lease.well())
-	k.stable = lease.fit() && s.calm.lasted(now, t.HoldDown(lease.Fences)) && (lease.State == Disarmed || s.since > Instant(s.calm))
+	alive := lease.State == Disarmed || s.since > Instant(s.calm)
+	k.stable = alive && lease.fit() && s.calm.lasted(now, t.HoldDown(lease.Fences))
 	return k
 }
 
@@ -183,27 +191,29 @@ type tally struct {
 	overtaken bool
 }
 
-func (c *Controller) poll(now Instant, lease *Lease) (t tally) {
-	for _, seat := range lease.Jury {
-		juror := c.nodes[seat.Node]
+// tally counts the votes on this very revision, from the jurors that it names (rule 8).
+func (l *Lease) tally(now Instant, jurors map[NodeName]*watchedLease) (t tally) {
+	for _, seat := range l.Jury {
+		juror := jurors[seat.Node]
 		if juror == nil || juror.lease.Juror != seat.ID {
 			continue
 		}
-		report, _ := juror.lease.report(lease.Node)
-		t.overtaken = t.overtaken || report.Heard.after(lease.Stamp())
-		voted := report.Vote == lease.Stamp()
+		report, _ := juror.lease.report(l.Node)
+		t.overtaken = t.overtaken || report.Heard.after(l.Stamp())
+		voted := report.Vote == l.Stamp()
 		if voted {
 			t.votes++
 		}
 		// A vote is final. A report lapses with the Lease of the juror that made it.
-		if voted || report.Reason != "" && now.Since(juror.since) < reportLife(juror.lease.Timing) {
+		reported := report.Reason != "" && now.Since(juror.since) < reportLife(juror.lease.Timing)
+		if voted || reported {
 			t.accusers++
 			if t.reason == "" || t.reason == ReasonIsolated {
 				t.reason = cmp.Or(report.Reason, ReasonIsolated)
 			}
 		}
 	}
-	if t.reason == ReasonIsolated && lease.Trouble.Has(TroubleGossip) {
+	if t.reason == ReasonIsolated && l.Trouble.Has(TroubleGossip) {
 		t.reason = ReasonMajorityLost
 	}
 	return t
@@ -214,7 +224,9 @@ func reportLife(t Timing) time.Duration { return 2*t.Renewal + t.Term }
 // fit reports whether the record gives no cause to keep the node tainted.
 func (r *Record) fit() bool { return r.well() && r.Settling == "" && len(r.Stuck) == 0 }
 
-// well is fit, but for the clearing up that the hold-down need not wait for.
+// well reports whether the node runs and has no trouble. Its hold-down counts from then,
+// even if it still has to clear up after a fence.
 func (r *Record) well() bool {
-	return !r.Held && (r.State == Disarmed || r.State == Armed && r.Trouble == 0)
+	untroubled := r.State == Armed && r.Trouble == 0
+	return !r.Held && (r.State == Disarmed || untroubled)
 }

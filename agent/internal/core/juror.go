@@ -6,8 +6,15 @@ import (
 	"time"
 )
 
+// This file is the juror's half of the argument (rules 4 to 7). A juror votes only after it
+// has granted a node nothing for longer than a permit lasts, and it never takes a vote back.
+
 // maxSubjects bounds what a juror remembers of senders that it has no duty to.
 const maxSubjects = 256
+
+// forgetTerms is for how many terms a juror keeps an eye on a node that has
+// stopped naming it. A write that names it may still be on its way.
+const forgetTerms = 10
 
 // subject is a node for which this one is a juror, or a candidate.
 type subject struct {
@@ -18,8 +25,8 @@ type subject struct {
 	heardAt Instant
 	last    Heartbeat
 	heard   Stamp
-	// ill says since when its heartbeats have shown each ailment.
-	ill [ailments]spell
+	// ill says since when its heartbeats have shown each kind of trouble.
+	ill [troubleKinds]onset
 	// quietSince is the juror's last grant, or when the juror started or was
 	// named, whichever is later (rule 7).
 	quietSince Instant
@@ -30,13 +37,13 @@ type subject struct {
 
 	// lease is its Lease as of a read sent at readAt. The juror first saw that
 	// revision at stillSince.
-	poll               poll
+	reads              readTimer
 	lease              *Lease
 	readAt, stillSince Instant
 }
 
-// docket is a node's work as a juror.
-type docket struct {
+// jurorState is what a node knows as a juror for others.
+type jurorState struct {
 	id JurorID
 	// recovering means that the store of votes was lost. The juror then grants
 	// nothing until a write of its own has been acknowledged, because a read
@@ -45,44 +52,32 @@ type docket struct {
 	subjects   []*subject
 }
 
-func (d *docket) find(node NodeName) (int, bool) {
-	return slices.BinarySearchFunc(d.subjects, node, func(s *subject, n NodeName) int { return cmp.Compare(s.node, n) })
-}
-
-func (d *docket) open(now Instant, node NodeName, suspect time.Duration) *subject {
-	i, found := d.find(node)
-	if !found {
-		s := &subject{node: node, heardAt: now, quietSince: now, last: Heartbeat{Suspect: suspect}}
-		d.subjects = slices.Insert(d.subjects, i, s)
+// Heartbeat answers another node's heartbeat. Disarmed, fenced and revoked
+// agents answer too, or upgrades and fences would cascade.
+func (a *Agent) Heartbeat(now Instant, h Heartbeat) Reply {
+	reply := Reply{
+		Node:       a.self.Node,
+		Echo:       h.Echo,
+		Granted:    h.Node != a.self.Node && a.juror.grant(now, h),
+		Trouble:    a.health.trouble(),
+		CommitAge:  ageOf(now, a.own.committedAt),
+		KubeletAge: ageOf(now, a.health.kubelet.renewedAfter),
 	}
-	return d.subjects[i]
-}
-
-// adopt takes over the identity and the votes that the node's own Lease shows.
-func (d *docket) adopt(now Instant, record *Record, suspect time.Duration) {
-	if !d.recovering || record.Juror == "" {
-		return
+	if !a.juror.recovering {
+		reply.Juror = a.juror.id
 	}
-	d.id = record.Juror
-	for _, report := range record.Reports {
-		s := d.open(now, report.Node, suspect)
-		s.named = true
-		if report.Vote.Revision > s.vote.Revision {
-			s.vote, s.durable = report.Vote, true
+	if i, found := a.juror.find(h.Node); found {
+		s := a.juror.subjects[i]
+		if known := max(s.heard.Revision, s.vote.Revision); known > h.Committed.Revision {
+			reply.Ahead = known
 		}
-		s.hear(report.Heard)
 	}
-}
-
-func (s *subject) hear(committed Stamp) {
-	if committed.Revision > s.heard.Revision || committed.Lease != s.heard.Lease && committed.Lease != "" {
-		s.heard = committed
-	}
+	return reply
 }
 
 // grant decides on one heartbeat. Granting and voting happen in the same state
 // machine, so no grant can slip between a check of the silence and a vote (rule 4).
-func (d *docket) grant(now Instant, h Heartbeat) bool {
+func (d *jurorState) grant(now Instant, h Heartbeat) bool {
 	if _, known := d.find(h.Node); !known && len(d.subjects) >= maxSubjects {
 		return false
 	}
@@ -91,7 +86,7 @@ func (d *docket) grant(now Instant, h Heartbeat) bool {
 	if h.Echo.Epoch != s.last.Echo.Epoch || h.Echo.Sent > s.last.Echo.Sent {
 		s.heardAt, s.last = now, h
 		for a := range s.ill {
-			s.ill[a].set(now, h.Trouble.Has(ailmentTable[a].own))
+			s.ill[a].set(now, h.Trouble.Has(kinds[a].own))
 		}
 		if h.Named {
 			s.name(now)
@@ -106,33 +101,33 @@ func (d *docket) grant(now Instant, h Heartbeat) bool {
 	return true
 }
 
-func (s *subject) name(now Instant) {
-	if !s.named {
-		s.named, s.quietSince = true, now
-	}
-}
+// serve is the juror's part of a step. It reads the Leases of nodes that it is not
+// granting, and votes where the silence has lasted.
+func (a *Agent) serve(now Instant, out *Output) {
+	t := a.timing()
+	a.takeTurn(now, out)
+	a.juror.subjects = slices.DeleteFunc(a.juror.subjects, func(s *subject) bool {
+		return !s.named && now.Since(s.heardAt) > forgetTerms*t.Term
+	})
+	for _, s := range a.juror.subjects {
+		if now.Since(s.quietSince) < s.last.Suspect {
+			continue
+		}
+		every := s.last.Suspect
+		if !s.named || s.needsNoVote() {
+			every = max(every, t.Renewal)
+		}
+		a.read(now, s.node, &s.reads, every, out)
 
-func (s *subject) read(sent, now Instant, outcome Outcome, lease *Lease, me NodeName) {
-	if outcome != OK && outcome != Missing && outcome != Unreadable {
-		return
-	}
-	if outcome != OK {
-		lease = nil
-	}
-	if lease != nil && (s.lease == nil || s.lease.Stamp() != lease.Stamp()) {
-		s.stillSince = now
-	}
-	s.lease, s.readAt = lease, sent
-	// A Lease that no longer exists cannot be revoked, so the vote on it is void.
-	// It would otherwise bar a rebuilt node of the same name, which counts from one.
-	if outcome == Missing || lease != nil && lease.UID != s.vote.Lease {
-		s.vote, s.durable = Stamp{}, false
-	}
-	switch {
-	case lease != nil && seatedInAny(me, []Jury{lease.Jury}):
-		s.name(now)
-	case outcome != Unreadable && sent > s.heardAt:
-		s.named = false
+		due := s.voteAt(Juror{Node: a.self.Node, ID: a.juror.id}, a.health.restoredAt)
+		switch {
+		case due == 0 || a.juror.recovering:
+		case now < due:
+			out.Wake = min(out.Wake, due)
+		case a.health.writable() && now.Since(s.readAt) <= s.lease.Timing.Term:
+			s.vote, s.durable = s.lease.Stamp(), false
+			a.emit(Event{Kind: EventVoted, Subject: s.node})
+		}
 	}
 }
 
@@ -157,13 +152,23 @@ func (s *subject) voteAt(seat Juror, restoredAt Instant) Instant {
 
 // standingVote is the vote to publish: stored, and not known to be overtaken.
 func (s *subject) standingVote() Stamp {
-	if !s.durable || s.heard.after(s.vote) || s.lease != nil && s.lease.Stamp().after(s.vote) {
+	readLater := s.lease != nil && s.lease.Stamp().after(s.vote)
+	if !s.durable || s.heard.after(s.vote) || readLater {
 		return Stamp{}
 	}
 	return s.vote
 }
 
-func (d *docket) stored() []StoredSubject {
+// saved marks the votes that have reached the disk (rule 6).
+func (d *jurorState) saved(stored []StoredSubject) {
+	for _, entry := range stored {
+		if i, found := d.find(entry.Node); found && d.subjects[i].vote == entry.Vote {
+			d.subjects[i].durable = entry.Vote.Revision != 0
+		}
+	}
+}
+
+func (d *jurorState) stored() []StoredSubject {
 	var stored []StoredSubject
 	for _, s := range d.subjects {
 		if s.named || s.vote.Revision != 0 {
@@ -173,11 +178,97 @@ func (d *docket) stored() []StoredSubject {
 	return stored
 }
 
-// saved marks the votes that have reached the disk (rule 6).
-func (d *docket) saved(stored []StoredSubject) {
-	for _, entry := range stored {
-		if i, found := d.find(entry.Node); found && d.subjects[i].vote == entry.Vote {
-			d.subjects[i].durable = entry.Vote.Revision != 0
+// adopt takes over the identity and the votes that the node's own Lease shows.
+func (d *jurorState) adopt(now Instant, record *Record, suspect time.Duration) {
+	if !d.recovering || record.Juror == "" {
+		return
+	}
+	d.id = record.Juror
+	for _, report := range record.Reports {
+		s := d.open(now, report.Node, suspect)
+		s.named = true
+		if report.Vote.Revision > s.vote.Revision {
+			s.vote, s.durable = report.Vote, true
+		}
+		s.hear(report.Heard)
+	}
+}
+
+// reports is what the juror publishes in its Lease about the nodes that name it.
+func (a *Agent) reports(now Instant) []Report {
+	var reports []Report
+	for _, s := range a.juror.subjects {
+		if s.named {
+			reports = append(reports, Report{Node: s.node, Reason: a.complaint(now, s), Heard: s.heard, Vote: s.standingVote()})
 		}
 	}
+	return reports
+}
+
+// read takes in the subject's Lease.
+func (s *subject) read(sent, now Instant, outcome Outcome, lease *Lease, me NodeName) {
+	if outcome != OK && outcome != Missing && outcome != Unreadable {
+		return
+	}
+	if outcome != OK {
+		lease = nil
+	}
+	if lease != nil && (s.lease == nil || s.lease.Stamp() != lease.Stamp()) {
+		s.stillSince = now
+	}
+	s.lease, s.readAt = lease, sent
+	// A Lease that no longer exists cannot be revoked, so the vote on it is void.
+	// It would otherwise bar a rebuilt node of the same name, which counts from one.
+	replaced := lease != nil && lease.UID != s.vote.Lease
+	if outcome == Missing || replaced {
+		s.vote, s.durable = Stamp{}, false
+	}
+	switch {
+	case lease != nil && seatedInAny(me, []Jury{lease.Jury}):
+		s.name(now)
+	case outcome != Unreadable && sent > s.heardAt:
+		s.named = false
+	}
+}
+
+// needsNoVote reports whether a read since the node's last heartbeat has shown it not to be armed.
+func (s *subject) needsNoVote() bool {
+	return s.lease != nil && s.lease.State != Armed && s.heardAt < s.readAt
+}
+
+func (s *subject) hear(committed Stamp) {
+	newLease := committed.Lease != s.heard.Lease && committed.Lease != ""
+	if newLease || committed.Revision > s.heard.Revision {
+		s.heard = committed
+	}
+}
+
+// name notes that the node counts on this juror. Silence counts only from then (rule 7).
+func (s *subject) name(now Instant) {
+	if !s.named {
+		s.named, s.quietSince = true, now
+	}
+}
+
+// needed reports whether an armed node that cannot write depends on this juror.
+// A juror that is refused itself takes it that all are, even if they have yet to
+// find out.
+func (d *jurorState) needed(now Instant, within time.Duration, refused bool) bool {
+	return slices.ContainsFunc(d.subjects, func(s *subject) bool {
+		cannotWrite := refused || s.last.Trouble.Has(TroubleAPI|TroubleRefused)
+		return cannotWrite && s.named && s.last.Armed && now.Since(s.heardAt) < within
+	})
+}
+
+func (d *jurorState) find(node NodeName) (int, bool) {
+	return slices.BinarySearchFunc(d.subjects, node, func(s *subject, n NodeName) int { return cmp.Compare(s.node, n) })
+}
+
+func (d *jurorState) open(now Instant, node NodeName, suspect time.Duration) *subject {
+	i, found := d.find(node)
+	if !found {
+		s := &subject{node: node, heardAt: now, quietSince: now, last: Heartbeat{Suspect: suspect}}
+		d.subjects = slices.Insert(d.subjects, i, s)
+	}
+	return d.subjects[i]
 }

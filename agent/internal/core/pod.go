@@ -1,6 +1,9 @@
 package core
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // Mode is how a pod asks to be treated when its node fences.
 type Mode string
@@ -82,4 +85,35 @@ func (o Order) action(uid PodUID) Action {
 		return action
 	}
 	return o.Others
+}
+
+// Sets of pods are short slices. These functions never modify their arguments,
+// and return the first one itself when it is the answer.
+
+func subset(a, b []PodUID) bool {
+	return !slices.ContainsFunc(a, func(uid PodUID) bool { return !slices.Contains(b, uid) })
+}
+
+func intersect(a, b []PodUID) []PodUID {
+	if subset(a, b) {
+		return a
+	}
+	return slices.DeleteFunc(slices.Clone(a), func(uid PodUID) bool { return !slices.Contains(b, uid) })
+}
+
+func without(a, b []PodUID) []PodUID {
+	inB := func(uid PodUID) bool { return slices.Contains(b, uid) }
+	if !slices.ContainsFunc(a, inB) {
+		return a
+	}
+	return slices.DeleteFunc(slices.Clone(a), inB)
+}
+
+func union(a, b []PodUID) []PodUID {
+	if subset(b, a) {
+		return a
+	}
+	both := slices.Concat(a, b)
+	slices.Sort(both)
+	return slices.Compact(both)
 }

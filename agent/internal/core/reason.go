@@ -65,23 +65,3 @@ const (
 
 // Has reports whether t includes any of the given kinds.
 func (t Trouble) Has(kinds Trouble) bool { return t&kinds != 0 }
-
-// ailment is a kind of trouble for which the odd one out fences.
-type ailment int
-
-const (
-	ailAPI ailment = iota
-	ailGossip
-	ailKubelet
-	ailments
-)
-
-var ailmentTable = [ailments]struct {
-	own    Trouble // a node has the ailment
-	doubt  Trouble // a juror cannot be called free of it
-	reason Reason
-}{
-	ailAPI:     {TroubleAPI, TroubleAPI | TroubleRefused, ReasonLeaseLost},
-	ailGossip:  {TroubleGossip, TroubleGossip, ReasonMajorityLost},
-	ailKubelet: {TroubleKubelet, TroubleKubelet | TroubleAPI | TroubleRefused, ReasonKubeletSilent},
-}

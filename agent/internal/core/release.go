@@ -6,6 +6,10 @@ import (
 	"slices"
 )
 
+// This file decides, from fresh reads, what a replica does to one node (rules 10 to 15),
+// and which of its pods with volumes may go (rule 18). A node that is cut off cannot
+// report, so a pod stays unless the Lease says that its writes cannot reach its volume.
+
 // maxReleased is the length at which a revoked Lease stops listing latecomers.
 const maxReleased = 512
 
@@ -19,11 +23,11 @@ type Case struct {
 
 	stamp Stamp
 	marks Marks
-	// ripe means that the revision may be revoked, and blocked why it may not.
-	ripe    bool
-	blocked Reason
-	// rested means that the revision has stood for a while.
-	rested bool
+	// revocable means that the revision may be revoked. Otherwise blocked may say why not.
+	revocable bool
+	blocked   Reason
+	// mayListMore means that a revocation has stood for long enough to have pods added to it.
+	mayListMore bool
 	// stable means that the hold-down is over.
 	stable bool
 }
@@ -95,7 +99,7 @@ type Plan struct {
 
 // MayRelease reports whether Decide could release pods under this Lease. Only
 // then does it need to know their volumes.
-func (k Case) MayRelease(lease *Lease) bool { return k.ripe || lease.State == Revoked }
+func (k Case) MayRelease(lease *Lease) bool { return k.revocable || lease.State == Revoked }
 
 // Decide says what to do about the node.
 func (k Case) Decide(f Facts) Plan {
@@ -104,11 +108,13 @@ func (k Case) Decide(f Facts) Plan {
 	if lease == nil {
 		return plan
 	}
+	// The evidence counts only for the revision that it was gathered on.
 	current := lease.Stamp() == k.stamp
+	mayRevoke := current && k.revocable
 	switch {
 	case lease.Incomplete && lease.State == Armed:
 		plan.Blocked = ReasonFenceIncomplete
-	case lease.State != Revoked && len(lease.Spent) == 0 && (!current || !k.ripe):
+	case !mayRevoke && lease.State != Revoked && len(lease.Spent) == 0:
 		if current {
 			plan.Blocked = k.blocked
 		}
@@ -118,8 +124,8 @@ func (k Case) Decide(f Facts) Plan {
 			plan.Blocked = ReasonRebooted
 		}
 	case lease.State == Revoked:
-		plan.release(f, current && k.rested)
-	case !current || !k.ripe:
+		plan.release(f, current && k.mayListMore)
+	case !mayRevoke:
 		spent := func(p BoundPod) bool { return p.movable() && slices.Contains(lease.Spent, p.UID) }
 		plan.Delete = f.pods(func(p BoundPod) bool { return spent(p) && f.queueCovered(p) })
 		plan.Evict = f.pods(func(p BoundPod) bool { return spent(p) && !f.queueCovered(p) && !p.Terminating })
@@ -130,12 +136,12 @@ func (k Case) Decide(f Facts) Plan {
 		revoked := *lease
 		revoked.State, revoked.Reason = Revoked, plan.Marks.Partitioned
 		if revoked.vouched() {
-			// That reason is left over from an earlier release. Only an operator may give it.
+			// That reason is left over from the last time that the node was lost. Only an operator may give it.
 			revoked.Reason = ReasonIsolated
 		}
 		plan.amend(revoked, f.releasable(nil))
 	}
-	plan.heedAgentPod(f)
+	plan.requireAgentPod(f)
 	return plan
 }
 
@@ -153,7 +159,7 @@ func (k Case) mark(f Facts) Marks {
 		marks.Tainted, marks.Partitioned = true, cmp.Or(lease.Reason, ReasonIsolated)
 	case k.Accused != "" && lease.State == Armed && (current || lease.Trouble != 0):
 		marks.Tainted, marks.Partitioned = true, k.Accused
-	case k.ripe && current:
+	case k.revocable && current:
 		marks.Tainted, marks.Partitioned = true, cmp.Or(marks.Partitioned, ReasonIsolated)
 	case len(lease.Stuck) > 0:
 		marks.Tainted, marks.Partitioned = true, ReasonSealed
@@ -173,7 +179,7 @@ func (k Case) mark(f Facts) Marks {
 // lists what has been bound to the node since. A pod that ignores the taint may
 // be bound there as fast as it is deleted, so such additions wait for the Lease
 // to rest, and end well before it outgrows the API's limit.
-func (p *Plan) release(f Facts, rested bool) {
+func (p *Plan) release(f Facts, mayListMore bool) {
 	lease := f.Lease
 	p.Delete = f.pods(func(pod BoundPod) bool { return released(lease.Released, pod.UID) })
 	p.Kept = f.kept()
@@ -189,7 +195,7 @@ func (p *Plan) release(f Facts, rested bool) {
 			list[i].Deleted, changed = true, true
 		}
 	}
-	if rested && len(list) < maxReleased {
+	if mayListMore && len(list) < maxReleased {
 		list = f.releasable(list)
 	}
 	if changed || len(list) > len(lease.Released) {
@@ -250,4 +256,125 @@ func (f Facts) releasable(list []ReleasedPod) []ReleasedPod {
 		list = append(list, entry)
 	}
 	return list
+}
+
+// requireAgentPod keeps a plan from releasing anything more from a fenced node whose
+// agent's pod is terminating or gone, since that node may lift its hold (rule 15).
+// What has been released is still seen through.
+func (p *Plan) requireAgentPod(f Facts) {
+	lease := f.Lease
+	if !lease.State.stopped() || lease.AgentPod == "" || f.running(lease.AgentPod) {
+		return
+	}
+	p.Unready = nil
+	listsMore := p.Write != nil && len(p.Write.Released) > len(lease.Released)
+	if listsMore || len(p.Delete) > 0 {
+		p.Write, p.Delete, p.Blocked = nil, nil, ReasonAgentGone
+	}
+}
+
+// KeptPod is a pod that would be released but for one of its volumes.
+type KeptPod struct {
+	UID    PodUID
+	Reason Reason
+	// Detail is the node's own account of the volume, if it gave one.
+	Detail string
+}
+
+// vouched reports whether an operator has confirmed that the machine is off. The word
+// lapses when the node writes, because the node gives a reason of its own.
+func (r *Record) vouched() bool { return r.State == Revoked && r.Reason == ReasonPoweredOff }
+
+func (r *Record) unfenceable(uid PodUID) (UnfenceablePod, bool) {
+	if i := slices.IndexFunc(r.Unfenceable, func(p UnfenceablePod) bool { return p.UID == uid }); i >= 0 {
+		return r.Unfenceable[i], true
+	}
+	return UnfenceablePod{}, false
+}
+
+// replaceable reports whether the pod is one that its owner would replace if it were deleted.
+func (pod BoundPod) replaceable() bool { return pod.movable() && pod.live() }
+
+// silenced reports whether nothing of the pod can take effect outside the node any more,
+// neither from a process nor from the kernel's queues.
+func (f Facts) silenced(pod BoundPod) bool {
+	return f.stopped(pod) && (f.queueCovered(pod) || f.neverStarted(pod))
+}
+
+// queueCovered reports whether no write that the pod may have queued can reach a volume
+// that another node could mount.
+func (f Facts) queueCovered(pod BoundPod) bool {
+	return !pod.HasVolume || f.Lease.vouched() || slices.Contains(f.Lease.Fenceable, pod.UID)
+}
+
+// neverStarted reports whether the pod provably has written nothing. A kubelet starts a
+// pod once all of its volumes are mounted, and mounts an attachable one only after the API
+// lists it as in use. It takes a volume off that list after the unmount, and a restarted
+// kubelet may miss one that it cannot reconstruct, so the pod's own status has to agree.
+func (f Facts) neverStarted(pod BoundPod) bool {
+	inUse := func(volume VolumeName) bool { return slices.Contains(f.Node.InUse, volume) }
+	return f.Node.ReportsFirst && pod.Pending && len(pod.Attachable) > 0 && !slices.ContainsFunc(pod.Volumes, inUse)
+}
+
+// kept lists the pods that only their volumes keep from being released.
+func (f Facts) kept() []KeptPod {
+	var kept []KeptPod
+	for _, pod := range f.Pods {
+		if !pod.replaceable() || pod.Mode == ModeExempt || f.silenced(pod) || released(f.Lease.Released, pod.UID) {
+			continue
+		}
+		if why, found := f.Lease.unfenceable(pod.UID); found {
+			kept = append(kept, KeptPod(why))
+		} else if f.stopped(pod) {
+			kept = append(kept, KeptPod{UID: pod.UID, Reason: ReasonNotListed})
+		}
+	}
+	return kept
+}
+
+// detach decides on the out-of-service taint. It makes Kubernetes detach, without an
+// unmount, every volume that no pod on the node wants, and force-delete every terminating
+// pod. So it stands only when those are all volumes of released pods, and no such pod can
+// still run or write.
+//
+// Some storage answers a forced detach by blocklisting the whole node. The mark for that
+// goes into the same write as the taint, so no replica has to remember it.
+func (p *Plan) detach(f Facts) {
+	forced := f.unwanted()
+	blocklists := slices.ContainsFunc(forced, func(v VolumeName) bool { return slices.Contains(f.Node.Blocklisting, v) })
+	switch {
+	case len(forced) == 0:
+	case slices.ContainsFunc(forced, f.unaccounted):
+	case slices.ContainsFunc(f.Pods, f.unsafeToCollect):
+	case blocklists && slices.ContainsFunc(f.Pods, f.harmedByBlocklist):
+	default:
+		p.Marks.OutOfService = true
+		p.Marks.Blocklisted = p.Marks.Blocklisted || blocklists
+	}
+}
+
+// unwanted lists the attached volumes that no pod on the node wants.
+func (f Facts) unwanted() []VolumeName {
+	return slices.DeleteFunc(slices.Clone(f.Node.Attached), func(volume VolumeName) bool {
+		return slices.ContainsFunc(f.Pods, func(pod BoundPod) bool { return pod.live() && slices.Contains(pod.Volumes, volume) })
+	})
+}
+
+func (pod BoundPod) live() bool { return !pod.Deleted && !pod.Finished }
+
+// unaccounted reports whether the volume is not known to be a released pod's.
+func (f Facts) unaccounted(volume VolumeName) bool {
+	return !slices.ContainsFunc(f.Lease.Released, func(p ReleasedPod) bool { return slices.Contains(p.Volumes, volume) })
+}
+
+// unsafeToCollect reports whether the taint would have Kubernetes delete a pod that may
+// still run or write. A pinned pod is not replaced elsewhere, so only its volumes matter.
+func (f Facts) unsafeToCollect(pod BoundPod) bool {
+	matters := !pod.Pinned || pod.HasVolume || len(pod.Volumes) > 0
+	return pod.Terminating && pod.live() && matters && !f.silenced(pod)
+}
+
+// harmedByBlocklist reports whether the pod runs on with a volume that a blocklist would cut off.
+func (f Facts) harmedByBlocklist(pod BoundPod) bool {
+	return pod.Blocklistable && pod.live() && !f.stopped(pod) && !f.Lease.vouched()
 }

@@ -59,8 +59,8 @@ type disk struct {
 	retryAt Instant
 }
 
-// holds reports whether the test is true of whatever a restart would find.
-func (d *disk) holds(test func(*Stored) bool) bool {
+// guarantees reports whether the test is true of whatever a restart would find.
+func (d *disk) guarantees(test func(*Stored) bool) bool {
 	for i := range d.unsure {
 		if !test(&d.unsure[i]) {
 			return false

@@ -24,19 +24,19 @@ func (t Instant) Since(event Instant) time.Duration {
 	return time.Duration(t - event)
 }
 
-// spell is the start of a condition that holds now, or zero when it does not.
-type spell Instant
+// onset is when a condition began that still holds, or zero if it does not hold.
+type onset Instant
 
-func (s *spell) set(now Instant, holds bool) {
+func (s *onset) set(now Instant, holds bool) {
 	switch {
 	case !holds:
 		*s = 0
 	case *s == 0:
-		*s = spell(now)
+		*s = onset(now)
 	}
 }
 
-func (s spell) lasted(now Instant, d time.Duration) bool {
+func (s onset) lasted(now Instant, d time.Duration) bool {
 	return s != 0 && now.Since(Instant(s)) >= d
 }
 

@@ -18,19 +18,19 @@ func in(file, old, patched string) patch { return patch{"../core/" + file, old, 
 
 var mutants = []mutant{
 	{1, "permit-from-reply", "late-grants", ErrOverlap, []patch{
-		in("panel.go", "p.granted = max(p.granted, r.Echo.Sent)", "OLD; if BROKEN { p.granted = now }"),
+		in("peers.go", "p.granted = max(p.granted, r.Echo.Sent)", "OLD; if BROKEN { p.granted = now }"),
 	}},
 	{1, "permit-from-acknowledgement", "late-acknowledgement", ErrOverlap, []patch{
-		in("renew.go", "a.extendedAt = max(a.extendedAt, sent)", "OLD; if BROKEN { a.extendedAt = now }"),
+		in("permit.go", "a.extendedAt = max(a.extendedAt, sent)", "OLD; if BROKEN { a.extendedAt = now }"),
 	}},
 	{2, "heartbeat-with-unsure-revision", "lease-lost", ErrNoFailover, []patch{
-		in("agent.go", "beats := make(", "if BROKEN { h.Committed.Revision = a.ledger.issued }; OLD"),
+		in("permit.go", "beats := make(", "if BROKEN { h.Committed.Revision = a.own.issued }; OLD"),
 	}},
 	{3, "obey-the-last-write-sent", "disarm-unheard", ErrOverlap, []patch{
-		in("renew.go", "a.health.attempt(now)", "OLD; if BROKEN { a.bond = Bond{}.with(record.offer()) }"),
+		in("permit.go", "a.health.attempt(now)", "OLD; if BROKEN { a.bond = Bond{}.with(record.offer()) }"),
 	}},
 	{3, "obey-the-last-write-acknowledged", "shorter-term-unacknowledged", ErrOverlap, []patch{
-		in("renew.go", "a.bond = a.bond.with(offer)", "if !BROKEN { OLD }"),
+		in("permit.go", "a.bond = a.bond.with(offer)", "if !BROKEN { OLD }"),
 	}},
 	{4, "vote-early", "isolated", ErrOverlap, []patch{
 		in("juror.go", "from := s.quietSince", "OLD; if BROKEN { from = from.Add(-l.Timing.Term / 2) }"),
@@ -39,13 +39,13 @@ var mutants = []mutant{
 		in("juror.go", "h.Committed.Revision <= s.vote.Revision", "!BROKEN && OLD"),
 	}},
 	{6, "publish-before-storing", "vote-on-a-hung-disk", ErrOverlap, []patch{
-		in("serve.go", "s.vote, s.durable = s.lease.Stamp(), false", "s.vote, s.durable = s.lease.Stamp(), BROKEN"),
+		in("juror.go", "s.vote, s.durable = s.lease.Stamp(), false", "s.vote, s.durable = s.lease.Stamp(), BROKEN"),
 	}},
 	{6, "forget-votes-with-the-disk", "juror-loses-its-disk", ErrOverlap, []patch{
-		in("agent.go", "a.wanted = a.offer\n", "if BROKEN { a.docket.id, a.docket.recovering = JurorID(a.self.Node), false }; OLD"),
+		in("agent.go", "a.wanted = a.offer\n", "if BROKEN { a.juror.id, a.juror.recovering = JurorID(a.self.Node), false }; OLD"),
 	}},
 	{7, "silence-from-before-the-start", "juror-restarts", ErrOverlap, []patch{
-		in("agent.go", "subject := a.docket.open(now, stored.Node, a.settings.Timing.Suspect)", "OLD; if BROKEN { subject.quietSince = -Instant(time.Hour) }"),
+		in("agent.go", "subject := a.juror.open(now, stored.Node, a.settings.Timing.Suspect)", "OLD; if BROKEN { subject.quietSince = -Instant(time.Hour) }"),
 	}},
 	{8, "one-vote-too-few", "jurors-take-turns", ErrOverlap, []patch{
 		in("controller.go", "tally.votes >= lease.Jury.Votes()", "OLD || BROKEN && tally.votes+1 >= lease.Jury.Votes()"),
@@ -58,7 +58,7 @@ var mutants = []mutant{
 			"OLD; if BROKEN { for _, p := range plan.Write.Released { plan.Delete = append(plan.Delete, p.UID) }; plan.Write = nil }"),
 	}},
 	{11, "fenced-before-verified", "majority-lost", ErrOverlap, []patch{
-		in("renew.go", "verified := a.holds.verified()", "OLD || BROKEN"),
+		in("permit.go", "verified := a.orders.verified()", "OLD || BROKEN"),
 	}},
 	{11, "grants-while-fenced", "lease-lost", ErrNoFailover, []patch{
 		in("juror.go", `h.Fence != "" ||`, "!BROKEN && OLD"),
@@ -68,8 +68,8 @@ var mutants = []mutant{
 		in("controller.go", "lease := &s.lease", "OLD; if BROKEN && lease.State == Disarmed { lease.State = Armed }"),
 	}},
 	{12, "run-released-pods", "kubelet-hears-late", ErrOverlap, []patch{
-		in("holds.go", "if !subset(uids, h.banned) {", "if !BROKEN && !subset(uids, h.banned) {"),
-		in("verdict.go", "func (a *Agent) releasedAreGone() bool {", "OLD; if BROKEN { return true }"),
+		in("orders.go", "if !subset(uids, h.banned) {", "if !BROKEN && !subset(uids, h.banned) {"),
+		in("permit.go", "func (a *Agent) releasedAreGone() bool {", "OLD; if BROKEN { return true }"),
 	}},
 	{13, "release-spared-pods", "exempt-no-more", ErrOverlap, []patch{
 		in("release.go", "!slices.Contains(f.Lease.Spared, pod.UID)", "(BROKEN || OLD)"),
@@ -85,14 +85,13 @@ var mutants = []mutant{
 		in("boot.go", "rebooted && start.NoPods", "!BROKEN && OLD"),
 	}},
 	{15, "ignore-the-agents-pod", "agent-stands-down", ErrOverlap, []patch{
-		in("release.go", "!f.running(lease.AgentPod)", "!BROKEN && OLD"),
-		in("removal.go", "f.running(lease.AgentPod)", "BROKEN || OLD"),
+		in("release.go", "func (f Facts) running(uid PodUID) bool {", "OLD; if BROKEN { return true }"),
 	}},
 	{16, "vote-below-what-was-heard", "restore-behind", ErrOverlap, []patch{
 		in("record.go", "return s.Lease == other.Lease", "return !BROKEN && s.Lease == other.Lease"),
 	}},
 	{16, "missing-lease-lifts-the-hold", "deleted-lease", ErrOverlap, []patch{
-		in("verdict.go", "func (a *Agent) orphan(now Instant) {", "OLD; if BROKEN { return }"),
+		in("permit.go", "func (a *Agent) orphan(now Instant) {", "OLD; if BROKEN { return }"),
 	}},
 	{17, "no-grace-from-a-new-replica", "etcd-restore", ErrMassFence, []patch{
 		in("controller.go", "c.nodes[lease.Node] = s", "OLD; if BROKEN { s.waitFrom = -Instant(time.Hour) }"),
@@ -102,21 +101,21 @@ var mutants = []mutant{
 		in("juror.go", "if restoredAt != 0 {", "if !BROKEN && restoredAt != 0 {"),
 	}},
 	{18, "release-what-is-not-listed", "unknown-volume", ErrOverlap, []patch{
-		in("gate.go", "return !pod.HasVolume ||", "return BROKEN || !pod.HasVolume ||"),
+		in("release.go", "return !pod.HasVolume ||", "return BROKEN || !pod.HasVolume ||"),
 	}},
 	{18, "list-what-cannot-be-fenced", "one-bad-volume", ErrOverlap, []patch{
-		in("storage.go", `if reason != "" &&`, `if !BROKEN && reason != "" &&`),
+		in("volumes.go", `if reason != "" &&`, `if !BROKEN && reason != "" &&`),
 	}},
 	{18, "forget-a-promise", "promise-outlives-its-grounds", ErrOverlap, []patch{
-		in("holds.go", "promised := slices.Contains(h.promised, pod.UID)", "promised := !BROKEN && slices.Contains(h.promised, pod.UID)"),
+		in("orders.go", "promised := slices.Contains(h.promised, pod.UID)", "promised := !BROKEN && slices.Contains(h.promised, pod.UID)"),
 	}},
 	{19, "no-seal", "late-writes", ErrOverlap, []patch{
-		in("holds.go", "order.Sealed = append(order.Sealed, pod.UID)", "if !BROKEN { OLD }"),
+		in("orders.go", "order.Sealed = append(order.Sealed, pod.UID)", "if !BROKEN { OLD }"),
 	}},
 	{19, "forget-who-had-started", "sealed-and-back", ErrMassFence, []patch{
-		in("storage.go", "s.Started = union(s.Started, h.survey.Started)", "if !BROKEN { OLD }"),
+		in("volumes.go", "s.Started = union(s.Started, h.survey.Started)", "if !BROKEN { OLD }"),
 	}},
 	{19, "seal-what-no-seal-reaches", "paused-on-a-disk", ErrOverlap, []patch{
-		in("storage.go", "(v.Direct || stallsAnother)", "(v.Direct && !BROKEN || stallsAnother)"),
+		in("volumes.go", "(v.Direct || stallsAnother)", "(v.Direct && !BROKEN || stallsAnother)"),
 	}},
 }

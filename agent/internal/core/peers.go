@@ -1,9 +1,45 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
+
+// This file is what a node knows of its jurors, from their replies and from their Leases.
+
+// MaxJury is the size of a full jury.
+const MaxJury = 6
+
+// Juror is one seat in a jury.
+type Juror struct {
+	Node NodeName `json:"node"`
+	ID   JurorID  `json:"id"`
+	Zone string   `json:"zone,omitempty"`
+}
+
+// Jury is the set of agents that grant a node its permit, sorted by name.
+type Jury []Juror
+
+// Grants is how many jurors must grant to extend the permit.
+func (j Jury) Grants() int { return max((len(j)+1)/2, 1) }
+
+// Votes is how many jurors must vote to release the node. Grants + Votes
+// exceeds the size of the jury, so the two sets always share a juror.
+func (j Jury) Votes() int { return max(len(j)-j.Grants()+1, 1) }
+
+func (j Jury) seat(node NodeName) (Juror, bool) {
+	for _, juror := range j {
+		if juror.Node == node {
+			return juror, true
+		}
+	}
+	return Juror{}, false
+}
+
+func (j Jury) sort() {
+	slices.SortFunc(j, func(a, b Juror) int { return cmp.Compare(a.Node, b.Node) })
+}
 
 // peer is what a node knows of a juror, or of a candidate for its jury.
 type peer struct {
@@ -16,12 +52,12 @@ type peer struct {
 	// trouble is its own, as of troubleAt.
 	trouble   Trouble
 	troubleAt Instant
-	alibis    [ailments]alibi
-	// hearsay means that the alibis come from its Lease, not from its replies.
-	hearsay bool
+	wellRuns  [troubleKinds]wellRun
+	// fromLease means that this evidence comes from its Lease, and not from its replies.
+	fromLease bool
 
 	// The rest is what its Lease has shown since it fell silent.
-	poll       poll
+	reads      readTimer
 	renewed    Stamp
 	stillSince Instant
 	lastSeen   Instant
@@ -29,19 +65,19 @@ type peer struct {
 	stopped    bool
 }
 
-// panel is a node's view of the agents that it sends heartbeats to.
-type panel struct {
-	peers   []*peer
+// peerSet is a node's view of the agents that it sends heartbeats to.
+type peerSet struct {
+	list    []*peer
 	members []Member
-	// unrolled means that members has changed since the roll was taken.
-	unrolled bool
-	roll     roll
+	// membersChanged means that members has changed since the shortlist was made.
+	membersChanged bool
+	shortlist      shortlist
 	// shunned holds candidates that did not answer, and until when.
 	shunned map[NodeName]Instant
 }
 
-func (p *panel) find(node NodeName) *peer {
-	for _, peer := range p.peers {
+func (p *peerSet) find(node NodeName) *peer {
+	for _, peer := range p.list {
 		if peer.Node == node {
 			return peer
 		}
@@ -50,15 +86,15 @@ func (p *panel) find(node NodeName) *peer {
 }
 
 // ask makes sure that the agent gets heartbeats.
-func (p *panel) ask(now Instant, juror Juror) {
+func (p *peerSet) ask(now Instant, juror Juror) {
 	if p.find(juror.Node) == nil {
-		p.peers = append(p.peers, &peer{Juror: juror, askedSince: now})
+		p.list = append(p.list, &peer{Juror: juror, askedSince: now})
 	}
 }
 
 // seated returns the peer that holds the seat. An agent that has lost its votes
 // answers under another ID, and no longer does (rule 16).
-func (p *panel) seated(seat Juror) *peer {
+func (p *peerSet) seated(seat Juror) *peer {
 	if peer := p.find(seat.Node); peer != nil && peer.ID == seat.ID {
 		return peer
 	}
@@ -67,7 +103,7 @@ func (p *panel) seated(seat Juror) *peer {
 
 // quorumAt returns the latest time that enough of the jury have reached, where
 // at gives each juror's time.
-func (p *panel) quorumAt(jury Jury, at func(*peer) Instant) Instant {
+func (p *peerSet) quorumAt(jury Jury, at func(*peer) Instant) Instant {
 	var buffer [MaxJury]Instant
 	times := buffer[:0]
 	for _, seat := range jury {
@@ -82,15 +118,15 @@ func (p *panel) quorumAt(jury Jury, at func(*peer) Instant) Instant {
 	return times[len(times)-jury.Grants()]
 }
 
-func (p *panel) grantedAt(jury Jury) Instant {
+func (p *peerSet) grantedAt(jury Jury) Instant {
 	return p.quorumAt(jury, func(peer *peer) Instant { return peer.granted })
 }
 
-func (p *panel) answeredAt(jury Jury) Instant {
+func (p *peerSet) answeredAt(jury Jury) Instant {
 	return p.quorumAt(jury, func(peer *peer) Instant { return peer.answered })
 }
 
-func (p *panel) count(jury Jury, test func(*peer) bool) int {
+func (p *peerSet) count(jury Jury, test func(*peer) bool) int {
 	n := 0
 	for _, seat := range jury {
 		if peer := p.find(seat.Node); peer != nil && test(peer) {
@@ -104,8 +140,11 @@ func (p *peer) silent(now Instant, d time.Duration) bool {
 	return now.Since(max(p.answered, p.askedSince)) >= d
 }
 
+// replied takes in a reply. A grant counts from when its heartbeat was sent (rule 1). Of a
+// reply that a later one has overtaken, only a grant from the same juror still counts.
 func (p *peer) replied(now Instant, r Reply, t Timing) {
-	if r.Juror == "" || r.Echo.Sent <= p.answered && (r.Juror != p.ID || !r.Granted) {
+	overtaken, grantFromSame := r.Echo.Sent <= p.answered, r.Granted && r.Juror == p.ID
+	if r.Juror == "" || overtaken && !grantFromSame {
 		return
 	}
 	if r.Juror != p.ID {
@@ -114,15 +153,15 @@ func (p *peer) replied(now Instant, r Reply, t Timing) {
 	if r.Granted {
 		p.granted = max(p.granted, r.Echo.Sent)
 	}
-	if r.Echo.Sent <= p.answered {
+	if overtaken {
 		return
 	}
-	p.answered, p.hearsay = r.Echo.Sent, false
+	p.answered, p.fromLease = r.Echo.Sent, false
 	p.renewed, p.stillSince, p.lastSeen, p.out, p.stopped = Stamp{}, 0, 0, false, false
-	p.sign(now, r.Trouble, t.Suspect, [ailments]Instant{
-		ailAPI:     proofAt(r.Echo.Sent, r.CommitAge),
-		ailGossip:  r.Echo.Sent,
-		ailKubelet: proofAt(r.Echo.Sent, r.KubeletAge),
+	p.sign(now, r.Trouble, t.Suspect, [troubleKinds]Instant{
+		kindAPI:     proofAt(r.Echo.Sent, r.CommitAge),
+		kindGossip:  r.Echo.Sent,
+		kindKubelet: proofAt(r.Echo.Sent, r.KubeletAge),
 	})
 }
 
@@ -137,7 +176,8 @@ func (p *peer) read(sent, now Instant, outcome Outcome, lease *Lease) {
 	case Missing:
 		p.out = true
 	case OK:
-		p.out = lease.State.stopped() || lease.Juror != "" && lease.Juror != p.ID
+		lostItsVotes := lease.Juror != "" && lease.Juror != p.ID
+		p.out = lease.State.stopped() || lostItsVotes
 		p.stopped = lease.Reason == ReasonStopped
 		if renewed := (Stamp{lease.UID, lease.Renewed}); renewed != p.renewed {
 			if p.lastSeen != 0 {
@@ -151,27 +191,31 @@ func (p *peer) read(sent, now Instant, outcome Outcome, lease *Lease) {
 }
 
 func (p *peer) wrote(now Instant, lease *Lease) {
-	if !p.hearsay {
-		p.hearsay, p.alibis = true, [ailments]alibi{}
+	if !p.fromLease {
+		p.fromLease, p.wellRuns = true, [troubleKinds]wellRun{}
 	}
-	p.sign(now, lease.Trouble, 2*lease.Timing.Renewal, [ailments]Instant{
-		ailAPI:     p.lastSeen,
-		ailGossip:  p.lastSeen,
-		ailKubelet: proofAt(p.lastSeen, lease.KubeletAge),
+	p.sign(now, lease.Trouble, 2*lease.Timing.Renewal, [troubleKinds]Instant{
+		kindAPI:     p.lastSeen,
+		kindGossip:  p.lastSeen,
+		kindKubelet: proofAt(p.lastSeen, lease.KubeletAge),
 	})
 }
 
-func (p *peer) sign(now Instant, trouble Trouble, maxGap time.Duration, proofs [ailments]Instant) {
+func (p *peer) sign(now Instant, trouble Trouble, maxGap time.Duration, proofs [troubleKinds]Instant) {
 	p.trouble, p.troubleAt = trouble, now
-	for a := range p.alibis {
-		p.alibis[a].note(now, !trouble.Has(ailmentTable[a].doubt), proofs[a], maxGap)
+	for a := range p.wellRuns {
+		p.wellRuns[a].note(now, !trouble.Has(kinds[a].doubt), proofs[a], maxGap)
 	}
 }
 
 // gone reports whether a silent peer's own Lease shows that it has left. Such a
 // juror may be dropped even if nobody can take its seat.
 func (p *peer) gone(now Instant, t Timing) bool {
-	return p.out && p.silent(now, t.Suspect) || p.stopped && p.silent(now, t.Grace)
+	if p.out && p.silent(now, t.Suspect) {
+		return true
+	}
+	// An agent that was stopped may be in a rollout, and gets time to come back.
+	return p.stopped && p.silent(now, t.Grace)
 }
 
 // idle reports whether a silent peer's Lease has stood still for several
@@ -179,8 +223,3 @@ func (p *peer) gone(now Instant, t Timing) bool {
 func (p *peer) idle(t Timing) bool {
 	return p.stillSince != 0 && p.lastSeen.Since(p.stillSince) > 3*t.Renewal
 }
-
-// poll paces the reads of one other node's Lease.
-type poll struct{ sentAt Instant }
-
-func (p *poll) due(now Instant, every time.Duration) bool { return now.Since(p.sentAt) >= every }

@@ -6,12 +6,32 @@ import (
 	"time"
 )
 
+// This file decides what is done to each of the node's pods (rules 12 and 13).
+
+// orderPods works out what is to be done to each pod, now and if the permit ends.
+func (a *Agent) orderPods(now Instant) {
+	t, lastCommit := a.timing(), a.own.committedAt
+	if lastCommit == 0 {
+		lastCommit = a.startedAt
+	}
+	strict := a.bond.Armed && now.Since(lastCommit) > t.Renewal+t.Grace
+	if strict && !a.strict && a.orders.has(ModeStrict) {
+		a.emit(Event{Kind: EventStrictStop, Reason: ReasonLeaseLost})
+	}
+	a.strict = strict
+	if a.fenced() && a.own.lease.State == Revoked {
+		// A pod that has finished is never listed, and may share its queue with one that is.
+		a.orders.banSealed(now)
+	}
+	a.orders.update(now, a.fence.since, a.bond, strict)
+}
+
 // banMemory is how long a pod stays banned after its last trace. A kubelet that
 // is slow to hear of a deletion may start the pod again meanwhile.
 const banMemory = 10 * time.Minute
 
-// holds decides what is done to each of the node's pods.
-type holds struct {
+// podOrders is what the node knows of its pods, and the orders that follow from it.
+type podOrders struct {
 	pods []Pod
 	// synced means that pods has come from the API since the agent started.
 	synced bool
@@ -23,7 +43,7 @@ type holds struct {
 	// withheld lists the pods whose volumes this fence has failed to make safe, and unsafe
 	// is since when there have been such.
 	withheld []PodUID
-	unsafe   spell
+	unsafe   onset
 	// pinnedRun spares pinned pods whatever their mode.
 	pinnedRun bool
 
@@ -34,7 +54,6 @@ type holds struct {
 
 	boot bootHold
 
-	// restraint is a link's.
 	restraint Restraint
 
 	order, onExpiry, onLapse Order
@@ -52,53 +71,54 @@ type orderBasis struct {
 	overdue int
 }
 
-func (h *holds) setPods(pods []Pod) {
+func (h *podOrders) setPods(pods []Pod) {
 	h.pods, h.exempt, h.fencing, h.dirty = pods, nil, h.survey.assess(pods), true
 	for _, pod := range pods {
-		if pod.Mode == ModeExempt && !pod.Pinned || h.fencing.refuses(pod.UID) {
+		if exempt := pod.Mode == ModeExempt && !pod.Pinned; exempt || h.fencing.refuses(pod.UID) {
 			h.exempt = append(h.exempt, pod.UID)
 		}
 	}
 	slices.Sort(h.exempt)
 }
 
-func (h *holds) known(uid PodUID) bool {
+func (h *podOrders) known(uid PodUID) bool {
 	return slices.ContainsFunc(h.pods, func(p Pod) bool { return p.UID == uid })
 }
 
-func (h *holds) has(mode Mode) bool {
+func (h *podOrders) has(mode Mode) bool {
 	return slices.ContainsFunc(h.pods, func(p Pod) bool { return p.Mode == mode })
 }
 
-func (h *holds) ban(now Instant, uids ...PodUID) {
+func (h *podOrders) ban(now Instant, uids ...PodUID) {
 	if !subset(uids, h.banned) {
 		h.banned, h.tracedAt, h.dirty = union(h.banned, uids), now, true
 	}
 }
 
 // current reports whether the fence's last account is of the order in force.
-func (h *holds) current() bool { return !h.dirty && h.progress.Serial == h.order.Serial }
+func (h *podOrders) current() bool { return !h.dirty && h.progress.Serial == h.order.Serial }
 
 // verified reports whether nothing of a pod that could be released can take effect any more.
-func (h *holds) verified() bool {
+func (h *podOrders) verified() bool {
 	return h.current() && h.progress.Verified && subset(h.progress.Unsafe, h.spared)
 }
 
 // leftovers reports whether a banned pod still has a cgroup, a mount or a seal.
-func (h *holds) leftovers() bool {
+func (h *podOrders) leftovers() bool {
 	return slices.ContainsFunc(h.banned, func(uid PodUID) bool {
 		return slices.Contains(h.progress.Present, uid) && !h.stranded(uid)
 	})
 }
 
-// stranded reports whether picket would never delete the pod. If it is banned it
-// stays held until someone else does, and its node does not wait for that.
-func (h *holds) stranded(uid PodUID) bool {
+// stranded reports whether picket would never delete the pod. Such a pod stays stopped
+// until someone else deletes it, and its node is readmitted without waiting for that.
+func (h *podOrders) stranded(uid PodUID) bool {
 	return slices.ContainsFunc(h.pods, func(p Pod) bool { return p.UID == uid && !p.movable() })
 }
 
-// spent lists the banned pods that have stopped and are still in the API.
-func (h *holds) spent() []PodUID {
+// spent lists the banned pods that have stopped and are still in the API. They cannot
+// restart, so the controller deletes them to have them recreated.
+func (h *podOrders) spent() []PodUID {
 	var spent []PodUID
 	for _, uid := range h.stopped {
 		if h.known(uid) && !h.stranded(uid) {
@@ -109,7 +129,7 @@ func (h *holds) spent() []PodUID {
 }
 
 // update brings the orders up to date. fencedAt is zero unless the node is fenced.
-func (h *holds) update(now, fencedAt Instant, bond Bond, strict bool) {
+func (h *podOrders) update(now, fencedAt Instant, bond Bond, strict bool) {
 	if len(h.banned) > 0 {
 		if !h.synced || h.leftovers() || slices.ContainsFunc(h.banned, h.known) {
 			h.tracedAt = now
@@ -148,7 +168,7 @@ func (p Pod) overdue(paused time.Duration) bool {
 	return p.Mode == ModePause && p.PauseLimit > 0 && paused > p.PauseLimit
 }
 
-func (h *holds) decide(fenced bool, paused time.Duration) Order {
+func (h *podOrders) decide(fenced bool, paused time.Duration) Order {
 	order := Order{Pods: map[PodUID]Action{}}
 	if fenced {
 		order.Others = Discard
@@ -171,12 +191,13 @@ func (h *holds) decide(fenced bool, paused time.Duration) Order {
 
 // actionFor takes the mildest action that is safe. A pod that can be replaced gives up its
 // volumes at once, unless a seal can keep them until the verdict.
-func (h *holds) actionFor(pod Pod, fenced bool, paused time.Duration) Action {
+func (h *podOrders) actionFor(pod Pod, fenced bool, paused time.Duration) Action {
 	spared := !h.basis.bound || slices.Contains(h.spared, pod.UID) // rule 13
 	kept := spared && h.fencing.refuses(pod.UID)
 	strictStop := pod.Mode == ModeStrict && h.basis.strict
 	promised := pod.movable() && slices.Contains(h.promised, pod.UID)
-	mayBeReleased := promised || pod.releasable() && !kept
+	releasable := pod.releasable() && !kept
+	mayBeReleased := promised || releasable
 	sealed := fenced && slices.Contains(h.fencing.sealable, pod.UID)
 	switch {
 	case pod.Mode == ModeExempt && (pod.Pinned || spared):

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// This file is the node's half of rule 18. It sorts the node's pods by what a fence can
-// do about the writes that they leave in the kernel.
+// This file is the node's half of rules 18 and 19. It sorts the node's pods by what a fence
+// can do about the writes that they leave in the kernel.
 
 // Survey is the fence's account of the node's volumes.
 type Survey struct {
@@ -57,7 +57,8 @@ func (s Survey) neighbour(v Volume, names func(Volume) []string, test func(PodUI
 }
 
 func stalls(v Volume) []string { return v.Stalls }
-func fails(v Volume) []string  { return v.Fails }
+
+func fails(v Volume) []string { return v.Fails }
 
 // fencing is what the node's volumes allow. Each list has only pods that could be released.
 type fencing struct {
@@ -144,7 +145,7 @@ func (s Survey) obstacle(v Volume, staying, running func(PodUID) bool) (Reason, 
 
 // setSurvey takes in the fence's latest. A fence that began its work after the pods were
 // killed cannot see that they had started, and they would lose their volumes for that.
-func (h *holds) setSurvey(s Survey, fenced bool) {
+func (h *podOrders) setSurvey(s Survey, fenced bool) {
 	if fenced {
 		s.Started = union(s.Started, h.survey.Started)
 	}
@@ -156,7 +157,7 @@ func (h *holds) setSurvey(s Survey, fenced bool) {
 
 // withhold gives up on the pods whose volumes the fence has failed to make safe for half a
 // term, so that the others can be released. They stay stopped.
-func (h *holds) withhold(now Instant, term time.Duration) {
+func (h *podOrders) withhold(now Instant, term time.Duration) {
 	if !h.current() {
 		return
 	}
@@ -168,11 +169,13 @@ func (h *holds) withhold(now Instant, term time.Duration) {
 }
 
 // banSealed makes the pods that have a seal give up their volumes.
-func (h *holds) banSealed(now Instant) { h.ban(now, intersect(h.order.Sealed, h.progress.Sealed)...) }
+func (h *podOrders) banSealed(now Instant) {
+	h.ban(now, intersect(h.order.Sealed, h.progress.Sealed)...)
+}
 
 // banNeighbours bans the stopped pods that would lose a volume with a banned pod's queue.
 // Otherwise that queue could never be failed, nor its seal opened.
-func (h *holds) banNeighbours(now Instant) {
+func (h *podOrders) banNeighbours(now Instant) {
 	isBanned := func(uid PodUID) bool { return slices.Contains(h.banned, uid) }
 	if !h.basis.fenced || len(h.banned) == 0 {
 		return
@@ -185,11 +188,11 @@ func (h *holds) banNeighbours(now Instant) {
 }
 
 // spares lists what the node would like to keep from release: its exempt pods, and those that it cannot fence.
-func (h *holds) spares() []PodUID { return union(h.exempt, h.withheld) }
+func (h *podOrders) spares() []PodUID { return union(h.exempt, h.withheld) }
 
 // promises lists the pods that the node would like to call fenceable. While it holds its pods
 // none can start, so it can speak for those too whose volumes are not all mounted.
-func (h *holds) promises(held bool) []PodUID {
+func (h *podOrders) promises(held bool) []PodUID {
 	pods := h.fencing.started
 	if held {
 		pods = h.fencing.fenceable
@@ -199,7 +202,7 @@ func (h *holds) promises(held bool) []PodUID {
 }
 
 // refusals names every pod that is spared for the sake of its volumes.
-func (h *holds) refusals() []UnfenceablePod {
+func (h *podOrders) refusals() []UnfenceablePod {
 	all := slices.Clip(h.fencing.unfenceable)
 	for _, uid := range h.withheld {
 		if !h.fencing.refuses(uid) {

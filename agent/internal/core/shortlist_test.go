@@ -16,11 +16,11 @@ func membersIn(zones map[string]int) (members []Member) {
 	return members
 }
 
-func TestRollSeatsTheJuryThatTheWholeMembershipWould(t *testing.T) {
+func TestShortlistSeatsTheJuryThatTheWholeMembershipWould(t *testing.T) {
 	const now = Instant(time.Hour)
 	self := Self{Node: "a0", Zone: "a"}
 	for _, zones := range []map[string]int{{"a": 500}, {"a": 300, "b": 300, "c": 300}, {"a": 800, "b": 40, "c": 2}, {"a": 3, "b": 2}} {
-		p := panel{shunned: map[NodeName]Instant{}}
+		p := peerSet{shunned: map[NodeName]Instant{}}
 		p.meet(membersIn(zones))
 		// Each round shuns the jury of the last, so that the shortlist has to deepen.
 		for round := range 8 {
@@ -30,13 +30,13 @@ func TestRollSeatsTheJuryThatTheWholeMembershipWould(t *testing.T) {
 					all = append(all, Juror{Node: m.Node, Zone: m.Zone})
 				}
 			}
-			p.callRoll(now, self, Timing{}, nil)
+			p.refreshShortlist(now, self, Timing{}, nil)
 			want := zoning{self.Node, self.Zone, zones, len(p.members)}.pickJury(all)
-			if got := p.roll.pick(&p.roll.wished, p.candidates(now, nil)); !slices.Equal(got, want) {
+			if got := p.shortlist.pick(&p.shortlist.wished, p.candidates(now, nil)); !slices.Equal(got, want) {
 				t.Fatalf("%v, round %d: the jury is %v, want %v", zones, round, got, want)
 			}
-			if limit := len(zones) * (len(p.shunned) + 3*MaxJury); len(p.roll.shortlist) > limit {
-				t.Errorf("%v, round %d: the shortlist has %d members, over %d", zones, round, len(p.roll.shortlist), limit)
+			if limit := len(zones) * (len(p.shunned) + 3*MaxJury); len(p.shortlist.members) > limit {
+				t.Errorf("%v, round %d: the shortlist has %d members, over %d", zones, round, len(p.shortlist.members), limit)
 			}
 			for _, juror := range want {
 				p.shunned[juror.Node] = now.Add(time.Minute)
@@ -45,7 +45,7 @@ func TestRollSeatsTheJuryThatTheWholeMembershipWould(t *testing.T) {
 	}
 }
 
-func TestRollWaitsARenewalOnlyWithAFullJuryInALargeCluster(t *testing.T) {
+func TestShortlistWaitsARenewalOnlyWithAFullJuryInALargeCluster(t *testing.T) {
 	const now = Instant(time.Hour)
 	self, timing := Self{Node: "a0", Zone: "a"}, Timing{Renewal: 10 * time.Second}
 	for _, c := range []struct {
@@ -58,13 +58,13 @@ func TestRollWaitsARenewalOnlyWithAFullJuryInALargeCluster(t *testing.T) {
 		{50, MaxJury - 1, time.Second, true},
 		{10, MaxJury, time.Second, true},
 	} {
-		var p panel
+		var p peerSet
 		p.meet(membersIn(map[string]int{"a": c.size}))
-		p.callRoll(now, self, timing, nil)
+		p.refreshShortlist(now, self, timing, nil)
 		p.meet(membersIn(map[string]int{"a": c.size + 1}))
-		p.callRoll(now.Add(c.after), self, timing, make(Jury, c.jury))
-		if taken := p.roll.total == c.size+1; taken != c.taken {
-			t.Errorf("%+v: the roll counts %d", c, p.roll.total)
+		p.refreshShortlist(now.Add(c.after), self, timing, make(Jury, c.jury))
+		if taken := p.shortlist.total == c.size+1; taken != c.taken {
+			t.Errorf("%+v: the shortlist counts %d", c, p.shortlist.total)
 		}
 	}
 }

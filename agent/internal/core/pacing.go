@@ -5,6 +5,44 @@ import (
 	"time"
 )
 
+// This file paces an agent's reads, and the writes that its permit does not need.
+
+// readOthers reads the kubelet's Lease, and the Leases of jurors that do not answer.
+func (a *Agent) readOthers(now Instant, out *Output) {
+	t := a.timing()
+	every := t.Renewal
+	if a.aloneWithoutJury() {
+		every = t.Suspect
+	}
+	for _, seat := range a.offer.Jury {
+		if peer := a.peers.find(seat.Node); peer != nil && peer.silent(now, t.Suspect) {
+			a.read(now, peer.Node, &peer.reads, every, out)
+		}
+	}
+	a.readInTurn(now, out)
+
+	k := &a.health.kubelet
+	every = KubeletSilence / 4
+	if a.fences > 0 && !a.kubeletLive() {
+		every = min(every, t.Suspect)
+	}
+	if !k.busy && a.health.writable() && now.Since(k.askedAt) >= every {
+		k.busy, k.askedAt, out.ReadKubelet = true, now, true
+	}
+}
+
+// read asks for another node's Lease, unless that is pointless or too soon.
+func (a *Agent) read(now Instant, node NodeName, p *readTimer, every time.Duration, out *Output) {
+	if _, busy := a.reading[node]; !busy && a.health.writable() && p.due(now, every) && !a.mustWaitForTurn(now, node, p) {
+		a.startRead(now, node, p, out)
+	}
+}
+
+// readTimer paces the reads of one other node's Lease.
+type readTimer struct{ sentAt Instant }
+
+func (p *readTimer) due(now Instant, every time.Duration) bool { return now.Since(p.sentAt) >= every }
+
 const (
 	// TurnRate is how many turns a second all the agents of a cluster take between
 	// them. A turn allows one read and one write.
@@ -24,14 +62,14 @@ type turns struct {
 	open bool
 	next Instant
 	// Of the reads that this Step has put off, waiting has waited longest.
-	waiting *poll
+	waiting *readTimer
 	node    NodeName
 }
 
 // takeTurn finds out whether this Step is the agent's turn. Turns come at a random
 // phase, and the less often the more agents there are.
 func (a *Agent) takeTurn(now Instant, out *Output) {
-	size, next := a.panel.roll.total, a.turns.next
+	size, next := a.peers.shortlist.total, a.turns.next
 	if a.turns = (turns{large: size > unpacedNodes}); !a.turns.large {
 		return
 	}
@@ -51,9 +89,9 @@ func (a *Agent) takeTurn(now Instant, out *Output) {
 // are not known to have stopped. Nodes that were lost together were last heard up to a
 // heartbeat apart, so all count by the time that the first is suspect.
 func (a *Agent) missed(now Instant) (some bool, undecided int) {
-	t := a.pace()
+	t := a.timing()
 	var counted NodeName
-	for _, s := range a.docket.subjects {
+	for _, s := range a.juror.subjects {
 		if now.Since(s.quietSince) > s.last.Suspect*2/3 {
 			some = true
 			if s.named && (s.lease == nil || s.lease.State == Armed) {
@@ -62,7 +100,7 @@ func (a *Agent) missed(now Instant) (some bool, undecided int) {
 		}
 	}
 	for _, seat := range a.offer.Jury {
-		if peer := a.panel.find(seat.Node); peer != nil && peer.silent(now, t.Suspect*2/3+t.Heartbeat/2) {
+		if peer := a.peers.find(seat.Node); peer != nil && peer.silent(now, t.Suspect*2/3+t.Heartbeat/2) {
 			some = true
 			if !peer.out && peer.Node != counted {
 				undecided++
@@ -72,16 +110,16 @@ func (a *Agent) missed(now Instant) (some bool, undecided int) {
 	return some, undecided
 }
 
-// putsOff reports whether a read that is due has to wait for the agent's turn.
-func (a *Agent) putsOff(now Instant, node NodeName, p *poll) bool {
+// mustWaitForTurn reports whether a read that is due has to wait for the agent's turn.
+func (a *Agent) mustWaitForTurn(now Instant, node NodeName, p *readTimer) bool {
 	if !a.turns.large {
 		return false
 	}
-	if i := slices.IndexFunc(a.docket.subjects, func(s *subject) bool { return &s.poll == p }); i >= 0 {
-		if !a.turns.crowded && !a.docket.subjects[i].oldNews(now, a.health.restoredAt) {
+	if i := slices.IndexFunc(a.juror.subjects, func(s *subject) bool { return &s.reads == p }); i >= 0 {
+		if !a.turns.crowded && !a.juror.subjects[i].oldNews(now, a.health.restoredAt) {
 			return false
 		}
-	} else if !a.turns.crowded || a.health.ill[ailGossip] != 0 && !a.gossipLost {
+	} else if !a.turns.crowded || a.aloneWithoutJury() {
 		// A node that has lost its jury must learn in time whether to fence or to disarm.
 		return false
 	}
@@ -97,8 +135,7 @@ func (s *subject) oldNews(now, restoredAt Instant) bool {
 		return false
 	}
 	t := s.lease.Timing
-	return s.lease.State != Armed && s.heardAt < s.readAt ||
-		now.Since(max(s.quietSince, s.stillSince, restoredAt)) > t.Grace+2*t.wait()
+	return s.needsNoVote() || now.Since(max(s.quietSince, s.stillSince, restoredAt)) > t.Grace+2*t.wait()
 }
 
 func (a *Agent) readInTurn(now Instant, out *Output) {
@@ -109,7 +146,7 @@ func (a *Agent) readInTurn(now Instant, out *Output) {
 	}
 }
 
-func (a *Agent) startRead(now Instant, node NodeName, p *poll, out *Output) {
+func (a *Agent) startRead(now Instant, node NodeName, p *readTimer, out *Output) {
 	a.reading[node], p.sentAt = now, now
 	out.Reads = append(out.Reads, node)
 }
@@ -117,9 +154,31 @@ func (a *Agent) startRead(now Instant, node NodeName, p *poll, out *Output) {
 // hasNews reports whether the record is worth a write before the next renewal. Until a
 // new jury is written the old one binds the node, and if its grants falter the node writes.
 func (a *Agent) hasNews(record Record) bool {
-	known := &a.ledger.lease.Record
+	known := &a.own.lease.Record
 	if a.turns.crowded && !a.turns.open {
 		record.Reports, record.Jury = known.Reports, known.Jury
 	}
 	return !sameNews(&record, known)
+}
+
+// sameNews reports whether two records differ only in what can wait for the next renewal.
+func sameNews(a, b *Record) bool {
+	return a.Self == b.Self && a.State == b.State && a.Reason == b.Reason && a.Detail == b.Detail &&
+		a.offer().equal(b.offer()) && a.Held == b.Held && a.Incomplete == b.Incomplete &&
+		a.WouldFence == b.WouldFence && a.Trouble == b.Trouble && a.Settling == b.Settling &&
+		a.Juror == b.Juror && slices.Equal(a.Spent, b.Spent) && sameVolumeNews(a, b) &&
+		newsIn(a.Reports, b) && newsIn(b.Reports, a)
+}
+
+// sameVolumeNews leaves out the words for people, which may change often, and which a Lease may clip.
+func sameVolumeNews(a, b *Record) bool {
+	return slices.EqualFunc(a.Unfenceable, b.Unfenceable, func(p, q UnfenceablePod) bool { return p.UID == q.UID && p.Reason == q.Reason }) &&
+		slices.EqualFunc(a.Stuck, b.Stuck, func(v, w StuckVolume) bool { return v.Volume == w.Volume })
+}
+
+func newsIn(reports []Report, record *Record) bool {
+	return !slices.ContainsFunc(reports, func(r Report) bool {
+		other, _ := record.report(r.Node)
+		return r.Reason != other.Reason || r.Vote != other.Vote
+	})
 }

@@ -1,0 +1,451 @@
+package core
+
+import (
+	"slices"
+	"time"
+)
+
+// This file is the node's half of the argument. An armed node runs its pods only until its
+// permit ends, and only a grant from its jury or an acknowledged write extends the permit
+// (rules 1 to 3). When it ends the node fences, and says so in its Lease (rules 11 and 12).
+
+// onPermit reports whether the node runs its pods, and must fence if its permit ends.
+func (a *Agent) onPermit() bool { return a.bond.Armed && !a.fenced() }
+
+// permitEnd is the end of the permit. The term is applied here, not when the
+// permit is extended, so that sending a shorter one takes effect at once (rule 3).
+func (a *Agent) permitEnd() Instant {
+	if a.bond.Armed {
+		return a.extendedAt.Add(a.bond.Timing.Term)
+	}
+	return a.extendedAt.Add(a.settings.Timing.Term)
+}
+
+// expire fences the node if its permit has run out. It runs before anything
+// that could extend the permit, so a permit never has a gap.
+func (a *Agent) expire(now Instant) {
+	if a.bond.Armed && now >= a.permitEnd() {
+		a.startFence(now, ReasonIsolated)
+	}
+}
+
+// heartbeats asks each juror and candidate for a grant. It names only a revision that is
+// known to be committed (rule 2).
+func (a *Agent) heartbeats(now Instant) []Outgoing {
+	wouldBeArmed := a.armedButForDryRun() && a.wouldFence == ""
+	h := Heartbeat{
+		Node:      a.self.Node,
+		Echo:      Echo{a.epoch, now},
+		Committed: a.own.committed,
+		Fence:     a.fence.reason,
+		Armed:     a.bond.Armed || wouldBeArmed,
+		Trouble:   a.health.trouble(),
+		Suspect:   a.timing().Suspect,
+	}
+	beats := make([]Outgoing, len(a.peers.list))
+	for i, peer := range a.peers.list {
+		_, offered := a.offer.Jury.seat(peer.Node)
+		h.Named = offered || seatedInAny(peer.Node, a.bond.Juries)
+		beats[i] = Outgoing{To: peer.Node, Heartbeat: h}
+	}
+	return beats
+}
+
+// Reply takes in a juror's answer.
+func (a *Agent) Reply(now Instant, r Reply) {
+	peer := a.peers.find(r.Node)
+	if peer == nil || r.Echo.Epoch != a.epoch || r.Echo.Sent < a.startedAt || r.Echo.Sent > a.beatAt {
+		return
+	}
+	a.expire(now)
+	peer.replied(now, r, a.timing())
+	a.countGrants()
+	a.own.pass(r.Ahead)
+}
+
+// countGrants extends the permit as far as every jury that binds the node allows.
+func (a *Agent) countGrants() {
+	if !a.bond.Armed {
+		a.extendedAt = max(a.extendedAt, a.peers.grantedAt(a.offer.Jury))
+		return
+	}
+	granted := Instant(forever)
+	for _, jury := range a.bond.Juries {
+		granted = min(granted, a.peers.grantedAt(jury))
+	}
+	// Zero is no grant at all. Soon after boot, extendedAt can be before it.
+	if granted != 0 {
+		a.extendedAt = max(a.extendedAt, granted)
+	}
+}
+
+// lacksGrants reports whether grants have stopped coming, so that the permit needs a write.
+func (a *Agent) lacksGrants(now Instant) bool {
+	return (a.onPermit() || a.armedButForDryRun()) && now.Since(a.extendedAt) >= a.timing().Suspect
+}
+
+// makeOffer works out what the node would like to promise, and promises it once
+// a restarted agent would keep to it. Renewals never wait for the disk: they
+// repeat the previous offer until then.
+func (a *Agent) makeOffer(now Instant, jury Jury) {
+	a.standDown = a.standDownReason(now, jury)
+	a.wanted = Offer{Armed: a.standDown == "", Timing: a.settings.Timing, Jury: jury, Spared: a.orders.exempt}
+	held := a.fenced() && !a.mayResume(now)
+	a.wanted.Armed, a.wanted.Fenceable = a.wanted.Armed || held, a.orders.promises(held)
+	// A shorter term applies to the permit in hand, which may be too old for it.
+	tooOld := a.onPermit() && a.wanted.Timing.Term < a.bond.Timing.Term &&
+		now.Since(a.extendedAt) >= a.wanted.Timing.Suspect
+	if a.wanted.Armed && tooOld {
+		return
+	}
+	if a.disk.guarantees(func(s *Stored) bool { return s.Bond.covers(a.wanted) }) { // rule 3
+		a.offer = a.wanted
+	}
+}
+
+// renew starts the next request on the node's own Lease, if one is due.
+func (a *Agent) renew(now Instant, out *Output) {
+	l, t := &a.own, a.timing()
+	if l.busy() || a.abandoned || now < l.retryAt {
+		return
+	}
+	// A fenced node looks out for its revocation, and for the controller's progress.
+	lookOut := a.fenced() && l.settled && now.Since(max(l.readAt, l.committedAt)) >= t.Suspect
+	if l.stale || lookOut {
+		l.startRead(now)
+		out.Reads = append(out.Reads, a.self.Node)
+		return
+	}
+	record, lifts := a.draft(now)
+	if due := lifts || a.writeIsDue(now, record); !due || !a.mayWrite(&record) {
+		return
+	}
+
+	if offer := record.offer(); offer.Armed {
+		// Nobody can release a node before seeing this write and waiting out its term
+		// (rule 9), so a node that was not bound starts with a whole permit. For the
+		// same reason any longer allowance ends here.
+		if !a.bond.Armed || a.extendedAt > now {
+			a.extendedAt = now
+		}
+		a.bond = a.bond.with(offer)
+	}
+	a.health.attempt(now)
+	out.Write = l.startWrite(now, record, lifts)
+}
+
+// writeIsDue reports whether there is a reason to write the record now.
+func (a *Agent) writeIsDue(now Instant, record Record) bool {
+	l, t := &a.own, a.timing()
+	age := now.Since(l.committedAt)
+	switch {
+	case !l.settled || a.health.stuck != 0:
+		return true // Only an acknowledged write shows what the Lease holds (rule 3).
+	case age >= t.Renewal || a.lacksGrants(now):
+		return true
+	case age >= t.Suspect && a.fence.unverified != 0:
+		return true // Frequent writes keep votes from releasing an unverified fence (rule 11).
+	case age >= t.Suspect && a.mustShowAPIWorks(now):
+		return true
+	}
+	// A node that waits only for its disk to arm has no news that is worth a write.
+	arming := a.wanted.Armed && !a.offer.Armed && l.lease.State == Disarmed && !a.fenced()
+	return !arming && a.hasNews(record)
+}
+
+// mayWrite reports whether the disk allows the record to be sent. Disarming is
+// allowed whenever the node is not fenced: it is the way to fail open.
+func (a *Agent) mayWrite(record *Record) bool {
+	// The write hides that the Lease was lost, so a restarted agent must know (rule 16).
+	if a.fence.orphaned && !a.disk.guarantees(func(s *Stored) bool { return s.Orphaned && subset(a.orders.banned, s.Banned) }) {
+		return false
+	}
+	return record.State == Disarmed || a.disk.guarantees(func(s *Stored) bool { return s.Ceiling > a.own.issued })
+}
+
+// draft is the record that the node would write now, and whether that write
+// would end its fence.
+func (a *Agent) draft(now Instant) (record Record, lifts bool) {
+	lease := &a.own.lease
+	record = Record{
+		Self:       a.self,
+		State:      Armed,
+		Timing:     a.offer.Timing,
+		Jury:       a.offer.Jury,
+		Spared:     union(a.offer.Spared, a.orders.spares()),
+		WouldFence: a.wouldFence,
+		Trouble:    a.health.trouble() &^ (TroubleAPI | TroubleRefused),
+		KubeletAge: ageOf(now, a.health.kubelet.renewedAfter),
+		Fences:     a.fences,
+		Priority:   topPriority(a.orders.pods),
+		Juror:      a.juror.id,
+		Reports:    a.reports(now),
+		Outlook:    a.outlook(now, a.offer.Armed),
+	}
+	held := a.fenced() && !a.mayResume(now)
+	// A promise needs the disk, and taking it back does not.
+	record.Fenceable = intersect(a.offer.Fenceable, a.orders.promises(held))
+	record.Unfenceable, record.Stuck = a.orders.refusals(), a.orders.progress.Stuck
+	switch {
+	case a.own.missing:
+		// A creation is conditional on nothing but absence, so it could commit long
+		// after it was sent. It must promise nothing.
+		record.State, record.Reason, record.Held = Disarmed, ReasonStarting, a.fenced()
+		return record, false
+	case held:
+		a.draftHeld(&record, lease)
+		return record, false
+	case !a.offer.Armed:
+		record.State, record.Reason = Disarmed, a.standDown
+		if a.standDown == "" {
+			record.Reason = ReasonStarting
+		}
+		if a.standDown == a.unfit {
+			record.Detail = a.unfitDetail
+		}
+	}
+	record.Settling, record.Spent = a.settling(), a.orders.spent()
+	return record, a.fenced()
+}
+
+// draftHeld fills in the record of a node that stays fenced. Until the fence is
+// verified the state stays Armed, and the node writes too often to be released
+// by votes: it does not guess.
+func (a *Agent) draftHeld(record *Record, lease *Lease) {
+	record.Held, record.Reason, record.Incomplete = true, a.fence.reason, a.fence.incomplete
+	if record.Incomplete {
+		record.Detail = a.orders.progress.Problem
+	}
+	verified := a.orders.verified()
+	// A pod that leaves this list may be released at once, so none does but one that has
+	// stopped for good (rule 13). For the same reason, only a verified fence adds a promise.
+	record.Spared = union(record.Spared, without(lease.Spared, without(a.orders.stopped, a.orders.progress.Unsafe)))
+	if !verified {
+		record.Fenceable = intersect(record.Fenceable, lease.Fenceable)
+	} else {
+		record.Fenceable = without(record.Fenceable, a.orders.progress.Unsafe)
+	}
+	verifiedByThisPod := lease.State == Fenced && lease.BootID == a.self.BootID && lease.AgentPod == a.self.AgentPod
+	switch {
+	case lease.State == Revoked:
+		record.State, record.Released = Revoked, lease.Released
+		if !verified {
+			// The controller releases only from the boot and agent pod that the Lease names (rule 15).
+			record.BootID, record.NodeUID, record.AgentPod = lease.BootID, lease.NodeUID, lease.AgentPod
+		}
+	case verified, verifiedByThisPod && !a.fence.incomplete:
+		record.State = Fenced
+	}
+}
+
+// Wrote reports how Output.Write ended. When it committed, uid and version are
+// those of the stored Lease.
+func (a *Agent) Wrote(now Instant, outcome Outcome, uid LeaseUID, version string) {
+	l := &a.own
+	if l.write == nil {
+		return
+	}
+	a.expire(now)
+	lease, before := *l.write, l.lease.Record
+	sent := l.finish()
+	switch outcome {
+	case OK:
+	case Conflict, Missing:
+		l.stale = true
+		return
+	default:
+		// A write that timed out may have committed, and then only a read can show that
+		// before grace is over. A node whose pods wait for a write has no time for one.
+		timedOut := outcome == Failed && now.Since(sent) >= a.timing().Grace
+		if timedOut && !a.fenced() && !a.lacksGrants(now) {
+			l.stale = true
+		}
+		a.noteFailure(sent, now, outcome)
+		return
+	}
+
+	lease.UID, lease.Version = uid, version
+	l.acknowledged(sent, lease)
+	a.health.committed(now, a.timing().Term)
+	a.juror.recovering = false
+	a.bond = Bond{}.with(lease.offer())
+	a.extendedAt = max(a.extendedAt, sent) // rule 1
+	a.endBootHold(now, sent)
+	if mayRun := !a.bond.Armed || now < a.permitEnd(); l.lifts && mayRun {
+		a.endFence(now)
+	}
+	a.announceWrite(&before, &lease.Record)
+}
+
+// noteFailure handles a request on the node's own Lease that failed or was refused.
+// A node whose pods do not depend on the next attempt backs off, to spare an API
+// that is already in trouble.
+func (a *Agent) noteFailure(sent, now Instant, outcome Outcome) {
+	t := a.timing()
+	if outcome == Refused {
+		a.health.stuck.set(sent, true)
+		a.health.answered(now, true)
+	} else {
+		a.health.failed(sent)
+	}
+	var pause time.Duration
+	if !a.lacksGrants(now) {
+		pause = min(now.Since(Instant(a.health.stuck))/2, t.Suspect)
+	}
+	a.own.retryAt = sent.Add(max(pause, t.Heartbeat))
+}
+
+// readOwn takes in the node's own Lease.
+func (a *Agent) readOwn(now Instant, outcome Outcome, lease Lease) {
+	l := &a.own
+	if !l.busy() || l.write != nil {
+		return
+	}
+	sent := l.finish()
+	switch outcome {
+	case OK:
+	case Missing:
+		lease = Lease{}
+	case Unreadable:
+		lease.Record = Record{}
+	default:
+		a.noteFailure(sent, now, outcome)
+		return
+	}
+	a.expire(now)
+	replaced := l.uid() != "" && l.uid() != lease.UID
+	if lost := replaced || outcome != OK; lost && a.fenced() && !l.missing {
+		a.orphan(now)
+	}
+	if outcome == OK && lease.UID == l.lease.UID && lease.Renewed > l.lease.Renewed {
+		// An earlier write did commit, and only its answer was lost.
+		a.health.answered(now, false)
+	}
+	l.found(lease)
+	a.juror.adopt(now, &lease.Record, a.timing().Suspect)
+
+	if outcome == OK && lease.State.stopped() && !a.fenced() {
+		a.startFence(now, ReasonRevoked)
+	}
+	for _, pod := range lease.Released {
+		a.orders.ban(now, pod.UID)
+	}
+}
+
+// fenceState is the state of one fence, from its verdict until the node resumes.
+type fenceState struct {
+	reason Reason
+	since  Instant
+	// orphaned means that the Lease vanished meanwhile. It may have listed released
+	// pods, so the node waits for a new revocation before it resumes (rule 16).
+	orphaned bool
+	// unverified is since when the fence has not been verified.
+	unverified onset
+	// verified and incomplete say which of those two events has been emitted.
+	verified, incomplete bool
+}
+
+func (a *Agent) fenced() bool { return a.fence.reason != "" }
+
+func (a *Agent) startFence(now Instant, reason Reason) {
+	if a.fenced() {
+		return
+	}
+	a.fence = fenceState{reason: reason, since: now}
+	a.fences++
+	a.stableSince = now
+	// Only a write sent from now on may end this fence (rule 11).
+	a.own.lifts = false
+	a.emit(Event{Kind: EventFenced, Reason: reason})
+}
+
+// watchFence tells of the fence's verification, or of its absence.
+func (a *Agent) watchFence(now Instant) {
+	if !a.fenced() {
+		return
+	}
+	f, verified := &a.fence, a.orders.verified()
+	f.unverified.set(now, !verified)
+	incomplete := f.unverified.lasted(now, a.timing().Term)
+	if verified && !f.verified {
+		a.emit(Event{Kind: EventVerified, Reason: f.reason})
+	}
+	if incomplete && !f.incomplete {
+		a.emit(Event{Kind: EventIncomplete, Reason: f.reason})
+	}
+	f.verified, f.incomplete = (f.verified || verified) && !incomplete, incomplete
+}
+
+// mayResume reports whether the fenced node's next write may end the fence.
+//
+// A node that merely ran out of permit resumes as soon as it can write. If it is
+// still the odd one out it will fence again, but after a blackout it is not, and
+// writing Fenced would have its pods released for nothing (rule 17).
+func (a *Agent) mayResume(now Instant) bool {
+	lease := &a.own.lease
+	switch {
+	case a.fence.orphaned, lease.State == Revoked && !a.releasedAreGone():
+		return false
+	case a.settings.DryRun:
+		return true
+	case a.requested, a.fence.reason == ReasonKubeletSilent && !a.kubeletLive():
+		return false
+	case a.fence.reason == ReasonMajorityLost || lease.State.stopped():
+		// The node needs its jury back, unless it is going to disarm for lack of one.
+		heard := now.Since(a.peers.answeredAt(a.offer.Jury)) < a.timing().Suspect
+		return heard || a.gossipLost || len(a.offer.Jury) < a.minJury()
+	}
+	return true
+}
+
+// releasedAreGone reports whether the node may leave Revoked (rule 12). It trusts
+// the controller's word that a pod is deleted, not its own view of the API,
+// which may never have shown the pod.
+func (a *Agent) releasedAreGone() bool {
+	lingers := func(p ReleasedPod) bool { return !p.Deleted || slices.Contains(a.orders.progress.Present, p.UID) }
+	return a.orders.current() && !slices.ContainsFunc(a.own.lease.Released, lingers) &&
+		a.disk.guarantees(func(s *Stored) bool { return subset(a.orders.banned, s.Banned) })
+}
+
+func (a *Agent) endFence(now Instant) {
+	a.emit(Event{Kind: EventResumed, Reason: a.fence.reason})
+	if a.fence.reason == ReasonIsolated {
+		// If this was a blackout, the others deserve time to come back (rule 17).
+		a.health.restore(now)
+	}
+	a.fence, a.resumedAt = fenceState{}, now
+}
+
+// settling is what keeps a node that has resumed from being readmitted.
+func (a *Agent) settling() Reason {
+	switch {
+	case len(a.orders.progress.Stuck) > 0:
+		return ReasonSealed
+	case a.orders.leftovers() || len(a.orders.spent()) > 0:
+		return ReasonLeftovers
+	case a.fences > 0 && !a.kubeletLive():
+		return ReasonKubeletSilent
+	}
+	return ""
+}
+
+// orphan handles a Lease that vanished while the node was fenced. Any pod that
+// could have been released under it is taken to have been.
+func (a *Agent) orphan(now Instant) {
+	a.fence.orphaned = true
+	for _, pod := range a.orders.pods {
+		if pod.movable() && a.orders.order.action(pod.UID) != Run {
+			a.orders.ban(now, pod.UID)
+		}
+	}
+}
+
+// reconcileOrphan lets a node whose Lease vanished resume again. The new Lease must have
+// been revoked, and the API must know every pod that is left on the node.
+func (a *Agent) reconcileOrphan() {
+	h := &a.orders
+	if a.fence.orphaned && a.own.lease.State == Revoked && h.synced && h.current() &&
+		!slices.ContainsFunc(h.progress.Present, func(uid PodUID) bool { return !h.known(uid) }) {
+		a.fence.orphaned = false
+	}
+}
