@@ -15,6 +15,9 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/picket-dev/picket/agent/internal/addon"
+	"github.com/picket-dev/picket/agent/internal/addon/link"
+	"github.com/picket-dev/picket/agent/internal/addon/requests"
 	"github.com/picket-dev/picket/agent/internal/api/codec"
 	"github.com/picket-dev/picket/agent/internal/api/events"
 	"github.com/picket-dev/picket/agent/internal/api/kube"
@@ -59,14 +62,14 @@ type Options struct {
 func Run(ctx context.Context, opts Options) error {
 	log, flush := telemetry.NewLogger(os.Stderr, opts.LogLevel)
 	defer flush()
-	n, err := start(ctx, opts, log.With("node", opts.Node))
+	n, inherited, err := start(ctx, opts, log.With("node", opts.Node))
 	if opts.StandIn && errors.Is(err, guard.ErrAgentRunning) {
 		return nil
 	}
 	if err != nil {
 		return err
 	}
-	return n.run(ctx)
+	return n.run(ctx, inherited.Crashes >= core.CrashLimit)
 }
 
 // RunGuard is the guard process. Only an agent can start it.
@@ -84,68 +87,57 @@ func CheckConfig(path string) ([]byte, error) {
 
 // start does everything slow before it takes the node over, so that the permit
 // of a previous agent loses as little time as possible.
-func start(ctx context.Context, opts Options, log *slog.Logger) (*node, error) {
+func start(ctx context.Context, opts Options, log *slog.Logger) (n *node, inherited guard.Inherited, err error) {
 	if opts.Node == "" {
-		return nil, errors.New("the node has no name: set --node")
+		return nil, inherited, errors.New("the node has no name: set --node")
 	}
-	bootID, err := os.ReadFile(filepath.Join(opts.HostRoot, "proc/sys/kernel/random/boot_id"))
+	boot, err := os.ReadFile(filepath.Join(opts.HostRoot, "proc/sys/kernel/random/boot_id"))
 	if err != nil {
-		return nil, fmt.Errorf("cannot see the host under %s; in a pod, set hostPID and add the capability SYS_PTRACE: %w", opts.HostRoot, err)
+		return nil, inherited, fmt.Errorf("cannot see the host under %s; in a pod, set hostPID and add the capability SYS_PTRACE: %w", opts.HostRoot, err)
 	}
-	n := &node{opts: opts, log: log, news: make(chan news, 64), metrics: newMetrics()}
-	n.faults.set(core.ReasonDiskFailed, os.MkdirAll(opts.StateDir, 0o700))
-	n.loadConfig()
-
-	if n.contacts, err = codec.LoadContacts(n.statePath(contactsFile)); err != nil {
-		n.ignoreFile(err)
-	}
-	n.client, err = kube.New(kube.Options{
-		Kubeconfig: opts.Kubeconfig, Direct: true, Servers: append(n.contacts.APIServers, n.config.APIServers...),
-		Patience: n.config.Timing.Suspect, UserAgent: "picket-agent/" + Version, Logger: log,
+	bootID := core.BootID(strings.TrimSpace(string(boot)))
+	p := &process{opts: opts, log: log, metrics: newMetrics(), inbox: make(chan news, 64), woken: make(chan struct{}, 1)}
+	diskErr := os.MkdirAll(opts.StateDir, 0o700)
+	cfg, configErr := loadSettings(p)
+	n = &node{process: p, settings: cfg, contacts: loadContacts(p), view: &view{process: p, settings: cfg}, leases: &leases{process: p}}
+	p.client, err = kube.New(kube.Options{
+		Kubeconfig: opts.Kubeconfig, Direct: true, Servers: append(n.contacts.APIServers, cfg.APIServers...),
+		Patience: cfg.Timing.Suspect, UserAgent: "picket-agent/" + Version, Logger: log,
 	})
 	if err != nil {
-		return nil, err
+		return nil, inherited, err
 	}
-	n.events = events.NewRecorder(n.client, "picket-agent", log)
+	p.events = events.NewRecorder(p.client, "picket-agent", log)
 
-	inherited, err := n.takeOver(ctx)
-	if err != nil {
-		return nil, err
+	if n.enforcer, inherited, err = takeOver(ctx, p, &cfg.Config); err != nil {
+		return nil, inherited, err
 	}
-	// Only now has the previous agent stopped writing this file.
-	stored, err := codec.LoadState(n.statePath(stateFile))
-	if err != nil {
-		n.ignoreFile(err)
+	// Only now has the previous agent stopped writing its files.
+	stored, err := codec.LoadState(p.statePath(stateFile))
+	p.ignoreFile(err)
+	if n.peers, err = newPeers(p, cfg, n.contacts, n.leases); err != nil {
+		return nil, inherited, errors.Join(err, n.enforcer.close())
 	}
-	if err := n.loadKeys(stored); err != nil {
-		return nil, errors.Join(err, n.enforcer.close())
-	}
-	n.bootID = core.BootID(strings.TrimSpace(string(bootID)))
-	n.openJournal()
-	n.inheritAnchor(inherited.Armed)
+	n.handover, n.reporter = loadHandover(p), newReporter(p, bootID, n.contacts, n.view)
+
+	self := n.peers.self()
+	self.Node, self.BootID, self.AgentPod = p.name(), bootID, core.PodUID(opts.PodUID)
 	n.core = core.NewAgent(clock.Now(), core.Start{
-		Self: n.self(), Settings: n.settings(), Stored: stored, Held: n.held(), NoPods: n.noPods(),
+		Self: self, Settings: cfg.forCore(), Stored: stored, Held: n.enforcer.held(), NoPods: len(n.enforcer.present()) == 0,
 		Epoch: mathrand.Uint64(), Juror: core.JurorID(rand.Text()[:12]),
-		Guard: core.Guard{Armed: inherited.Armed, Deadline: core.Instant(inherited.Deadline), Fenced: inherited.Fired},
+		Guard:   core.Guard{Armed: inherited.Armed, Deadline: core.Instant(inherited.Deadline), Fenced: inherited.Fired},
+		StandIn: opts.StandIn, Crashes: inherited.Crashes, Handover: n.handover.stored,
 	})
-	n.noteCrashes(inherited.Crashes)
-	log.Info("Started", "version", Version, "profile", n.config.Profile, "dryRun", n.config.DryRun,
+	n.core.SetFault(clock.Now(), core.ReasonDiskFailed, problemOf(diskErr))
+	n.core.SetFault(clock.Now(), core.ReasonBadConfig, problemOf(configErr))
+
+	host := addon.Agent{
+		Host: addon.Host{Namespace: opts.Namespace, Client: p.client, Events: p.events, Registry: p.metrics.registry, Log: log},
+		Node: p.name(), BootID: bootID, HostRoot: opts.HostRoot, RunDir: opts.RunDir, StandIn: opts.StandIn,
+		Present: n.enforcer.present, Wake: p.wake, IgnoreFile: p.ignoreFile,
+	}
+	n.addons = []addon.InAgent{link.InAgent(host), requests.InAgent(host)}
+	log.Info("Started", "version", Version, "profile", cfg.Profile, "dryRun", cfg.DryRun,
 		"standIn", opts.StandIn, "armed", inherited.Armed, "fenced", inherited.Fired, "recentCrashes", inherited.Crashes)
-	return n, nil
-}
-
-// The files in Options.StateDir.
-const (
-	stateFile      = "state.json"
-	contactsFile   = "contacts.json"
-	lastConfigFile = "config.yaml"
-)
-
-func (n *node) statePath(name string) string { return filepath.Join(n.opts.StateDir, name) }
-
-// ignoreFile carries on without a file that cannot be read. The protocol
-// tolerates a lost disk, and an agent that refused to start would not disarm.
-func (n *node) ignoreFile(err error) {
-	n.metrics.rejected.Count(telemetry.InputFile, err)
-	n.log.Error("Starting without a state file that cannot be read", "error", err)
+	return n, inherited, nil
 }

@@ -1,14 +1,10 @@
 package agent
 
 import (
-	"encoding/json"
 	"fmt"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
-
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/picket-dev/picket/agent/internal/api/events"
 	"github.com/picket-dev/picket/agent/internal/api/standing"
@@ -30,57 +26,36 @@ type chronicle struct {
 	serving sync.Mutex
 }
 
-func (n *node) openJournal() {
-	n.chronicle.Writer = journal.NewWriter(n.opts.StateDir, n.bootID, n.log)
-	message := "The agent started, at version " + Version
-	if n.opts.StandIn {
-		message = "The guard started a stand-in for the agent"
-	}
-	n.chronicle.Add(journal.Entry{Kind: journal.Started, Message: message})
-}
-
 // journalEvent records one of the core's events, and with a verdict what led to it.
-func (n *node) journalEvent(e core.Event, message string) {
+func (r *reporter) journalEvent(e core.Event, status core.Status, message string) {
 	entry := journal.Entry{Kind: journal.Kind(e.Kind), Reason: e.Reason, Message: message}
 	if e.Kind == core.EventFenced || e.Kind == core.EventWouldFence {
-		n.journalContact(e.Reason)
-		names := n.podsAtStake()
+		r.journalContact(e.Reason, status.GrantedAt, status.WroteAt)
+		names := r.view.atStake()
 		entry.Pods, entry.PodCount = names[:min(len(names), journalPods)], len(names)
 	}
-	n.chronicle.Add(entry)
+	r.chronicle.Add(entry)
 }
 
 // journalContact records the last contact of the kind whose lack led to the verdict. It is
 // dated back from now, so an idle node writes nothing.
-func (n *node) journalContact(verdict core.Reason) {
-	grant, write := n.core.LastContact()
+func (r *reporter) journalContact(verdict core.Reason, grant, write core.Instant) {
 	now, wall := clock.Now(), time.Now()
 	record := func(at core.Instant, kind journal.Kind, message string) {
 		if at == 0 {
 			return
 		}
 		entry := journal.Entry{Time: wall.Add(-now.Since(at)), Kind: kind, Message: message}
-		n.chronicle.Add(entry)
+		r.chronicle.Add(entry)
 		// This is for those who may read Events, and cannot reach the journal.
-		n.events.Record(events.Event{Node: core.NodeName(n.opts.Node), NodeUID: n.contacts.Node, At: entry.Time, Reason: string(kind), Message: message})
+		r.events.Record(events.Event{Node: r.name(), NodeUID: r.contacts.Node, At: entry.Time, Reason: string(kind), Message: message})
 	}
 	if verdict == core.ReasonIsolated || verdict == core.ReasonMajorityLost {
 		record(grant, journal.LastGrant, "The last heartbeat that its jury granted")
 	}
-	if verdict == core.ReasonLeaseLost || verdict == core.ReasonIsolated && write > grant {
+	if livedOnWrites := verdict == core.ReasonIsolated && write > grant; livedOnWrites || verdict == core.ReasonLeaseLost {
 		record(write, journal.LastWrite, "The last write to its Lease that was acknowledged")
 	}
-}
-
-func (n *node) podsAtStake() []string {
-	var names []string
-	for _, pod := range n.view.classified {
-		if object := n.view.pods[types.UID(pod.UID)]; object != nil && pod.Mode != core.ModeExempt {
-			names = append(names, object.Namespace+"/"+object.Name)
-		}
-	}
-	slices.Sort(names)
-	return names
 }
 
 // observe records the changes of status for which the core has no event.
@@ -120,23 +95,4 @@ func troubleMessage(kind core.Trouble, s core.Status) string {
 	default:
 		return "Its kubelet has stopped renewing its Lease"
 	}
-}
-
-// serveJournal leaves out the names of pods, since anyone on the network may ask.
-func (n *node) serveJournal(w http.ResponseWriter, _ *http.Request) {
-	if !n.chronicle.serving.TryLock() {
-		http.Error(w, "the journal is being read for someone else", http.StatusServiceUnavailable)
-		return
-	}
-	defer n.chronicle.serving.Unlock()
-	j, err := journal.Read(n.opts.StateDir)
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusServiceUnavailable)
-		return
-	}
-	for i := range j.Entries {
-		j.Entries[i].Pods = nil
-	}
-	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(j) // A failure here is the caller's hanging up.
 }

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -25,107 +26,114 @@ var outcomes = map[kube.Outcome]core.Outcome{
 	kube.OK: core.OK, kube.Conflict: core.Conflict, kube.NotFound: core.Missing, kube.Refused: core.Refused, kube.Failed: core.Failed,
 }
 
-func (n *node) leases() kube.Resource[coordinationv1.Lease] { return n.client.Leases(n.opts.Namespace) }
+// leases makes the agent's requests on Leases. They wait for the API, and so run outside the loop.
+type leases struct {
+	*process
+	// last is how the last request on the node's own Lease ended. It belongs to the loop.
+	last kube.Outcome
+}
 
-func (n *node) writeLease(ctx context.Context, timeout time.Duration, lease core.Lease, nodeGone bool) {
+func (l *leases) api() kube.Resource[coordinationv1.Lease] { return l.client.Leases(l.opts.Namespace) }
+
+func (l *leases) write(ctx context.Context, timeout time.Duration, lease core.Lease, nodeGone bool) {
 	if lease.NodeUID == "" || nodeGone && lease.Version == "" {
 		// A Lease belongs to its Node, and without one would be collected at once.
-		n.tell(ctx, func(now core.Instant) { n.core.Wrote(now, core.Refused, "", "") })
+		l.tell(ctx, func(now core.Instant, c *core.Agent) { c.Wrote(now, core.Refused, "", "") })
 		return
 	}
 	request, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	write := n.leases().Update
+	write := l.api().Update
 	if lease.Version == "" {
-		write = n.leases().Create
+		write = l.api().Create
 	}
 	stored, err := write(request, codec.EncodeLease(lease, time.Now()))
 	result := kube.Classify(err)
-	n.metrics.writes.WithLabelValues(result.String()).Inc()
+	l.metrics.writes.WithLabelValues(result.String()).Inc()
 	if result == kube.NotFound && lease.Version == "" {
 		result = kube.Refused // The namespace is gone.
 	}
 	if err != nil {
 		stored = &coordinationv1.Lease{}
 	}
-	n.tell(ctx, func(now core.Instant) {
-		n.noteAPI(result, err)
-		n.core.Wrote(now, outcomes[result], core.LeaseUID(stored.UID), stored.ResourceVersion)
+	l.tell(ctx, func(now core.Instant, c *core.Agent) {
+		l.noteAPI(result, err)
+		c.Wrote(now, outcomes[result], core.LeaseUID(stored.UID), stored.ResourceVersion)
 	})
 }
 
-func (n *node) readLease(ctx context.Context, timeout time.Duration, name core.NodeName) {
+func (l *leases) read(ctx context.Context, timeout time.Duration, name core.NodeName, learn func(core.NodeName, netip.AddrPort)) {
 	request, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	object, err := n.leases().Get(request, string(name))
+	object, err := l.api().Get(request, string(name))
 	result := kube.Classify(err)
 	outcome := outcomes[result]
 	var lease core.Lease
 	if err == nil {
 		var ok bool
-		if lease, ok = n.decode(object); !ok {
+		if lease, ok = l.decode(object); !ok {
 			outcome = core.Unreadable
 		}
 	}
-	n.tell(ctx, func(now core.Instant) {
-		if name == core.NodeName(n.opts.Node) && err != nil {
-			n.noteAPI(result, err)
+	l.tell(ctx, func(now core.Instant, c *core.Agent) {
+		if name == l.name() && err != nil {
+			l.noteAPI(result, err)
 		}
-		n.peers.learn(name, lease.Address)
-		n.core.Read(now, name, outcome, lease)
+		learn(name, lease.Address)
+		c.Read(now, name, outcome, lease)
 	})
 }
 
-func (n *node) decode(object *coordinationv1.Lease) (core.Lease, bool) {
+func (l *leases) decode(object *coordinationv1.Lease) (core.Lease, bool) {
 	lease, err := codec.DecodeLease(object)
 	if err != nil {
-		n.metrics.rejected.Count(telemetry.InputLease, err)
-		n.log.Debug("Ignored a Lease", "lease", object.Name, "error", err)
+		l.metrics.rejected.Count(telemetry.InputLease, err)
+		l.log.Debug("Ignored a Lease", "lease", object.Name, "error", err)
 	}
 	return lease, err == nil
 }
 
-func (n *node) readKubelet(ctx context.Context, timeout time.Duration) {
+func (l *leases) readKubelet(ctx context.Context, timeout time.Duration) {
 	request, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	var version string
-	lease, err := n.client.Leases(corev1.NamespaceNodeLease).Get(request, n.opts.Node)
+	lease, err := l.client.Leases(corev1.NamespaceNodeLease).Get(request, l.opts.Node)
 	if err == nil {
 		version = lease.ResourceVersion
 	}
-	n.tell(ctx, func(now core.Instant) { n.core.ReadKubelet(now, outcomes[kube.Classify(err)], version) })
+	l.tell(ctx, func(now core.Instant, c *core.Agent) { c.ReadKubelet(now, outcomes[kube.Classify(err)], version) })
 }
 
 // noteAPI logs when access to the node's Lease is lost and regained, not every attempt.
-func (n *node) noteAPI(result kube.Outcome, err error) {
-	if result == kube.Conflict || result == kube.NotFound || result == n.view.api {
+func (l *leases) noteAPI(result kube.Outcome, err error) {
+	if result == kube.Conflict || result == kube.NotFound || result == l.last {
 		return
 	}
-	n.view.api = result
+	l.last = result
 	if err != nil {
-		n.log.Warn("Cannot renew this node's Lease", "outcome", result.String(), "error", err)
+		l.log.Warn("Cannot renew this node's Lease", "outcome", result.String(), "error", err)
 	} else {
-		n.log.Info("Renewed this node's Lease again")
+		l.log.Info("Renewed this node's Lease again")
 	}
 }
 
 // watchRevoked follows the Leases that are revoked, which mostly are none.
-func (n *node) watchRevoked(ctx context.Context) {
-	sweeper := survivor.New(n.metrics.countingFlows(fence.Disconnect), n.metrics.countingFlows(fence.DisconnectUnanswered), n.log)
+func (l *leases) watchRevoked(ctx context.Context) {
+	sweeper := survivor.New(l.metrics.countingFlows(fence.Disconnect), l.metrics.countingFlows(fence.DisconnectUnanswered), l.log)
 	go sweeper.Run(ctx)
 	update := func(object *coordinationv1.Lease) {
-		lease, ok := n.decode(object)
+		lease, ok := l.decode(object)
 		if !ok {
 			return
 		}
 		written := object.Spec.RenewTime
 		sweeper.Released(lease.Node, lease.Released, written != nil && time.Since(written.Time) > staleRelease)
-		if object.Name == n.opts.Node && lease.Renewed != lease.Revision {
+		if object.Name == l.opts.Node && lease.Renewed != lease.Revision {
 			// A watch may lag, so this is only a cue to read.
-			n.tell(ctx, func(core.Instant) { n.core.Doubt() })
+			l.tell(ctx, func(_ core.Instant, c *core.Agent) { c.Doubt() })
 		}
 	}
-	n.leases().Mirror(ctx, metav1.ListOptions{LabelSelector: codec.StateLabel + "=" + string(core.Revoked)}, kube.Handler[coordinationv1.Lease]{
+	l.api().Mirror(ctx, metav1.ListOptions{LabelSelector: codec.StateLabel + "=" + string(core.Revoked)}, kube.Handler[coordinationv1.Lease]{
 		Replace: kube.Each(update),
 		Update:  update,
 		Delete:  func(object *coordinationv1.Lease) { sweeper.Forget(core.NodeName(object.Name)) },

@@ -1,94 +1,67 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"log/slog"
-	"sync/atomic"
 	"time"
 
-	"github.com/picket-dev/picket/agent/internal/api/codec"
-	"github.com/picket-dev/picket/agent/internal/api/events"
-	"github.com/picket-dev/picket/agent/internal/api/kube"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/picket-dev/picket/agent/internal/addon"
 	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/node/footprint"
 )
 
-// node is a running agent. One goroutine, the loop, owns every field but those
-// that never change after start. It never waits for the network, the disk or
-// the runtime: other goroutines do, and send it news.
+// node is a running agent: the core, and the parts that connect it to the world. One
+// goroutine, the loop, owns the core and the state of every part. It never waits for the
+// network, the disk or the runtime. Other goroutines do, and send it news.
 type node struct {
-	opts    Options
-	log     *slog.Logger
-	metrics *metrics
-	client  *kube.Client
-	events  *events.Recorder
-	bootID  core.BootID
-	news    chan news
-	// report is the loop's latest account, for the HTTP endpoints.
-	report atomic.Pointer[report]
+	*process
+	core *core.Agent
 
-	core      *core.Agent
-	config    config.Config
-	contacts  codec.Contacts
-	faults    faults
-	enforcer  enforcer
-	peers     peers
-	view      view
-	chronicle chronicle
-	anchor    anchor
-	unit      unit
-	linked    linked
-	// suspension is what an operator has asked.
-	suspension suspension
-	// signalledAt is zero until the agent is asked to stop.
-	signalledAt core.Instant
-	departure   departure
-}
-
-// news is something for the loop to do, at the time given.
-type news func(now core.Instant)
-
-func (n *node) tell(ctx context.Context, f news) {
-	select {
-	case n.news <- f:
-	case <-ctx.Done():
-	}
+	settings *settings
+	contacts *contacts
+	view     *view
+	leases   *leases
+	peers    *peers
+	enforcer *enforcer
+	handover *handover
+	reporter *reporter
+	addons   []addon.InAgent
 }
 
 // run is the loop. The end of signal asks it to stop, and is not the end of its work.
-func (n *node) run(signal context.Context) error {
+func (n *node) run(signal context.Context, crashing bool) error {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(signal))
 	defer cancel()
-	n.resumeStopping()
-	n.connect()
-	go n.notify(ctx)
-	go n.background(ctx, n.config, n.faults.has(core.ReasonCrashLoop))
+	defer n.reporter.close()
+	n.peers.connect(n.core)
+	go notifySystemd(ctx, n.process, n.reporter, n.enforcer)
+	go n.background(ctx, n.settings.Config, crashing)
 
 	stop := signal.Done()
 	timer := time.NewTimer(0)
-	for {
-		wake := n.step(ctx)
-		if n.finished(clock.Now()) {
-			break
-		}
-		timer.Reset(wake.Since(clock.Now()))
+	for out := n.step(ctx); !out.Exit; out = n.step(ctx) {
+		timer.Reset(out.Wake.Since(clock.Now()))
 		select {
 		case <-timer.C:
-		case f := <-n.news:
-			f(clock.Now())
-		case message := <-n.peers.inbox():
-			n.receive(ctx, message)
+		case <-n.woken:
+		case deliver := <-n.inbox:
+			deliver(clock.Now(), n.core)
+		case message := <-n.peers.messages():
+			n.peers.receive(ctx, n.core, message)
 		case <-n.peers.changed():
-			n.updateMembers()
+			n.core.SetMembers(n.peers.members())
 		case <-n.enforcer.fence.Changed():
-			n.updateProgress()
+			n.core.SetProgress(clock.Now(), n.enforcer.progress())
 		case <-stop:
+			n.log.Info("Asked to stop; disarming")
+			n.core.Signal(clock.Now())
 			stop = nil
-			n.stop(clock.Now())
-		case <-n.enforcer.link.Superseded():
+		case <-n.enforcer.guard.Superseded():
 			n.log.Info("Making way for another agent")
 			return n.close()
 		}
@@ -97,53 +70,52 @@ func (n *node) run(signal context.Context) error {
 	return n.close()
 }
 
-// step lets the core decide, and carries that out in the order that it demands.
-func (n *node) step(ctx context.Context) (wake core.Instant) {
-	n.followAnchor()
-	n.core.SetUnfit(n.orUnanchored(n.standDown(clock.Now())))
-	n.restrain(ctx, clock.Now())
-	out := n.core.Step(clock.Now())
-	for n.post(out) {
-		// The guard got there first. What the core asked for still has to be answered.
-		n.core.GuardFenced(clock.Now())
-		n.dispatch(ctx, out)
-		out = n.core.Step(clock.Now())
+// step gives the core what has to be asked for each time, and carries out what it decides.
+func (n *node) step(ctx context.Context) core.Output {
+	now := clock.Now()
+	n.core.SetFault(now, core.ReasonGuardUnavailable, problemOf(n.enforcer.guard.Check()))
+	if asked := n.view.suspension; asked != nil {
+		n.core.SetSuspension(asked.at(time.Now()))
 	}
-	n.enforcer.enforce()
-	n.noteBootHold(out.Order)
-	n.dispatch(ctx, out)
-	n.publish()
-	return n.linkWake(out.Wake)
+	view := addon.View{
+		Situation: n.core.Situation(), Config: &n.settings.Config, NodeUID: n.contacts.Node,
+		Node: n.view.node, Pods: n.view.pods, Changed: n.view.changed,
+	}
+	var demands core.Demands
+	for _, a := range n.addons {
+		a.Step(ctx, now, &view, &demands)
+	}
+	n.view.changed = false
+	n.core.SetDemands(now, demands)
+
+	out := n.enforcer.step(n.core, func(out core.Output) { n.dispatch(ctx, out) })
+	n.reporter.publish(n.core, out.Order)
+	return out
 }
 
+// dispatch starts all that the core has asked for, except what concerns the pods.
 func (n *node) dispatch(ctx context.Context, out core.Output) {
-	n.send(ctx, out.Heartbeats)
-	timeout := n.config.Timing.Grace
+	n.handover.store(out.Handover)
+	n.peers.send(ctx, n.core, out.Heartbeats)
+	timeout := n.settings.Timing.Grace
 	if out.Write != nil {
-		go n.writeLease(ctx, timeout, *out.Write, n.view.nodeGone)
+		go n.leases.write(ctx, timeout, *out.Write, n.view.nodeGone)
 	}
 	for _, name := range out.Reads {
-		go n.readLease(ctx, timeout, name)
+		go n.leases.read(ctx, timeout, name, n.peers.learn)
 	}
 	if out.ReadKubelet {
-		go n.readKubelet(ctx, timeout)
+		go n.leases.readKubelet(ctx, timeout)
+	}
+	if out.ReadInstall {
+		go readInstall(ctx, n.process, n.view.ownPod())
 	}
 	if out.Save != nil {
-		go n.save(ctx, *out.Save)
+		go saveState(ctx, n.process, *out.Save)
 	}
 	for _, event := range out.Events {
-		n.announce(event)
+		n.reporter.announce(event, n.core.Status(clock.Now()))
 	}
-}
-
-func (n *node) save(ctx context.Context, state core.Stored) {
-	err := codec.SaveState(n.statePath(stateFile), state)
-	n.tell(ctx, func(now core.Instant) {
-		if n.faults.set(core.ReasonDiskFailed, err) && err != nil {
-			n.log.Error("Cannot store the agent's state", "error", err)
-		}
-		n.core.Saved(now, err == nil)
-	})
 }
 
 // background starts everything that the node's own Lease can do without. An agent
@@ -155,19 +127,26 @@ func (n *node) background(ctx context.Context, cfg config.Config, crashing bool)
 	go footprint.Economise(ctx)
 	go n.client.Run(ctx)
 	go n.events.Run(ctx)
-	go n.serve(ctx, cfg.MetricsPort)
-	go n.checkFence(ctx)
-	go n.watchConfig(ctx)
-	go n.watchKeys(ctx)
-	go n.watchNode(ctx)
-	go n.watchPods(ctx)
-	go n.watchNamespaces(ctx)
-	go n.watchRevoked(ctx)
-	go n.watchSuspensions(ctx)
+	go n.reporter.serve(ctx, cfg.MetricsPort)
+	go n.enforcer.check(ctx)
+	go n.settings.watch(ctx, n.configChanged)
+	go n.peers.watchKeys(ctx)
+	go n.leases.watchRevoked(ctx)
+	n.view.watch(ctx, n.nodeChanged)
+}
+
+func (n *node) configChanged() {
+	n.core.SetSettings(n.settings.forCore())
+	n.enforcer.guard.Want(!n.settings.DryRun)
+	n.view.classify(n.core)
+	n.peers.connect(n.core)
+}
+
+func (n *node) nodeChanged(object *corev1.Node) {
+	n.contacts.Node, n.contacts.Zone = core.NodeUID(object.UID), object.Labels[corev1.LabelTopologyZone]
+	n.contacts.Address = cmp.Or(internalAddress(object), n.contacts.Address)
+	n.peers.connect(n.core)
 }
 
 // close frees the gossip port before it lets the next agent in.
-func (n *node) close() error {
-	defer n.chronicle.Close()
-	return errors.Join(n.peers.close(), n.enforcer.close())
-}
+func (n *node) close() error { return errors.Join(n.peers.close(), n.enforcer.close()) }

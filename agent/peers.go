@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"net/netip"
 	"slices"
 
@@ -16,6 +17,14 @@ import (
 
 // peers is the agent's end of the gossip network.
 type peers struct {
+	*process
+	settings *settings
+	contacts *contacts
+	leases   *leases
+	keys     *keys
+	// keyErr is why the gossip keys could not be read.
+	keyErr error
+
 	// mesh is nil while there is none, and config is what it was started with.
 	mesh   *gossip.Mesh
 	config gossip.Config
@@ -23,13 +32,16 @@ type peers struct {
 	counted gossip.Stats
 	// addresses says where each agent was last known to listen.
 	addresses map[core.NodeName]netip.AddrPort
-	keys      keys
-	// saved is the contacts file as last written, and saving is set meanwhile.
-	saved  codec.Contacts
-	saving bool
 }
 
-func (p *peers) inbox() <-chan gossip.Message {
+func newPeers(p *process, s *settings, c *contacts, l *leases) (*peers, error) {
+	k, err := loadKeys(l)
+	addresses := map[core.NodeName]netip.AddrPort{}
+	maps.Copy(addresses, c.Peers)
+	return &peers{process: p, settings: s, contacts: c, leases: l, keys: k, addresses: addresses}, err
+}
+
+func (p *peers) messages() <-chan gossip.Message {
 	if p.mesh == nil {
 		return nil
 	}
@@ -81,10 +93,10 @@ func (p *peers) hint(name core.NodeName, addr netip.AddrPort) {
 	}
 }
 
-// updateMembers leaves out names and zones that no Node can have. They would make
+// members leaves out names and zones that no Node can have. They would make
 // this node's own Lease and files unreadable.
-func (n *node) updateMembers() {
-	listed := n.peers.mesh.Members()
+func (p *peers) members() []core.Member {
+	listed := p.mesh.Members()
 	members := make([]core.Member, 0, len(listed))
 	for _, m := range listed {
 		if !codec.IsName(m.Name) {
@@ -95,83 +107,105 @@ func (n *node) updateMembers() {
 			member.Zone = m.Zone
 		}
 		members = append(members, member)
-		n.peers.hint(member.Node, m.Addr)
+		p.hint(member.Node, m.Addr)
 	}
-	n.peers.forgetAllBut(members, n.contacts.Peers)
-	n.core.SetMembers(members)
+	p.forgetAllBut(members, p.contacts.Peers)
+	return members
 }
 
 var errImpostor = errors.New("the message names another sender than its envelope")
 
 // receive lets nothing reach the core or the address book before it is authenticated.
-func (n *node) receive(ctx context.Context, m gossip.Message) {
+func (p *peers) receive(ctx context.Context, c *core.Agent, m gossip.Message) {
 	from, now := core.NodeName(m.From), clock.Now()
 	message, err := codec.DecodeMessage(m.Payload)
 	beat, reply := message.Heartbeat, message.Reply
-	if err == nil && (beat == nil || beat.Node != from) && (reply == nil || reply.Node != from) {
+	ownBeat, ownReply := beat != nil && beat.Node == from, reply != nil && reply.Node == from
+	if err == nil && !ownBeat && !ownReply {
 		err = errImpostor
 	}
 	if err != nil {
-		n.metrics.rejected.Count(telemetry.InputMessage, err)
-		n.log.Debug("Ignored a message", "from", m.From, "error", err)
+		p.metrics.rejected.Count(telemetry.InputMessage, err)
+		p.log.Debug("Ignored a message", "from", m.From, "error", err)
 		return
 	}
-	switch authentic := n.peers.keys.Open(now, from, m.Addr, m.Payload); {
+	switch authentic := p.keys.Open(now, from, m.Addr, m.Payload); {
 	case reply != nil && reply.Echo == core.Echo{}:
 		// An introduction. Open has noted its key.
 	case !authentic:
-		n.metrics.rejected.Add(telemetry.InputMessage, "unauthenticated", 1)
+		p.metrics.rejected.Add(telemetry.InputMessage, "unauthenticated", 1)
 		if beat != nil {
-			n.introduce(m.Addr)
+			p.introduce(m.Addr)
 		}
 	case reply != nil:
-		n.core.Reply(now, *reply)
-	case !n.peers.keys.Fresh(from, beat.Echo):
-		n.metrics.rejected.Add(telemetry.InputMessage, "replayed", 1)
+		c.Reply(now, *reply)
+	case !p.keys.Fresh(from, beat.Echo):
+		p.metrics.rejected.Add(telemetry.InputMessage, "replayed", 1)
 	default:
-		n.peers.learn(from, m.Addr)
-		n.transmit(ctx, from, m.Addr, codec.Message{Reply: new(n.core.Heartbeat(now, *beat))})
+		p.learn(from, m.Addr)
+		p.transmit(ctx, from, m.Addr, codec.Message{Reply: new(c.Heartbeat(now, *beat))})
 	}
-	n.lookUp(ctx, now, from)
+	p.keys.lookUp(ctx, p.settings.Timing.Grace, from, p.learn)
+}
+
+// send sends one round of heartbeats. Each round is also the time to retry a mesh
+// that could not start, and to store whom a restarted agent must reach.
+func (p *peers) send(ctx context.Context, c *core.Agent, beats []core.Outgoing) {
+	if beats == nil {
+		return
+	}
+	if p.mesh == nil {
+		p.connect(c)
+	}
+	asked := make(map[core.NodeName]netip.AddrPort, len(beats))
+	for _, beat := range beats {
+		if addr, known := p.addresses[beat.To]; known {
+			asked[beat.To] = addr
+			p.transmit(ctx, beat.To, addr, codec.Message{Heartbeat: &beat.Heartbeat})
+		}
+	}
+	p.contacts.Peers, p.contacts.APIServers = asked, p.client.Servers()
+	p.contacts.save(ctx)
+	p.keys.save(ctx)
+	p.countGossip()
 }
 
 // introduce shows this node's key to a sender that may have an old one, or none, in
 // a reply that answers no heartbeat.
-func (n *node) introduce(to netip.AddrPort) {
-	empty := codec.Message{Reply: &core.Reply{Node: core.NodeName(n.opts.Node)}}
-	n.emit(to, n.peers.keys.Introduce(codec.EncodeMessage(empty)))
+func (p *peers) introduce(to netip.AddrPort) {
+	empty := codec.Message{Reply: &core.Reply{Node: p.name()}}
+	p.emit(to, p.keys.Introduce(codec.EncodeMessage(empty)))
 }
 
-func (n *node) transmit(ctx context.Context, to core.NodeName, addr netip.AddrPort, message codec.Message) {
+func (p *peers) transmit(ctx context.Context, to core.NodeName, addr netip.AddrPort, message codec.Message) {
 	now := clock.Now()
 	// The receiver sees the address as the mesh sends it.
-	own := n.peers.config.Addr
+	own := p.config.Addr
 	own = netip.AddrPortFrom(own.Addr().Unmap(), own.Port())
-	n.emit(addr, n.peers.keys.Seal(now, own, to, codec.EncodeMessage(message)))
-	n.lookUp(ctx, now, to)
+	p.emit(addr, p.keys.Seal(now, own, to, codec.EncodeMessage(message)))
+	p.keys.lookUp(ctx, p.settings.Timing.Grace, to, p.learn)
 }
 
-func (n *node) emit(to netip.AddrPort, payload []byte) {
-	if n.peers.mesh == nil || !to.IsValid() {
+func (p *peers) emit(to netip.AddrPort, payload []byte) {
+	if p.mesh == nil || !to.IsValid() {
 		return
 	}
 	// To the protocol, a message that cannot be sent is one more that was lost.
-	if err := n.peers.mesh.Send(to, payload); err != nil {
-		n.log.Debug("Cannot send", "to", to, "error", err)
+	if err := p.mesh.Send(to, payload); err != nil {
+		p.log.Debug("Cannot send", "to", to, "error", err)
 	}
 }
 
 // countGossip brings the metrics up to date with what the mesh has turned away.
-func (n *node) countGossip() {
-	if n.peers.mesh == nil {
+func (p *peers) countGossip() {
+	if p.mesh == nil {
 		return
 	}
-	was, is := n.peers.counted, n.peers.mesh.Stats()
-	n.peers.counted = is
-	add := func(cause string, was, is uint64) { n.metrics.rejected.Add(telemetry.InputMessage, cause, is-was) }
+	was, is := p.counted, p.mesh.Stats()
+	p.counted = is
+	add := func(cause string, was, is uint64) { p.metrics.rejected.Add(telemetry.InputMessage, cause, is-was) }
 	add("malformed", was.Malformed, is.Malformed)
 	add("oversized", was.Oversized, is.Oversized)
-	add("replayed", was.Replayed, is.Replayed)
 	add("newer", was.Newer, is.Newer)
 	add("undecryptable", was.Undecryptable, is.Undecryptable)
 }

@@ -3,14 +3,16 @@ package agent
 import (
 	"strings"
 
-	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/fence"
 )
 
-// updateProgress gives the core the fence's latest report.
-func (n *node) updateProgress() {
-	report := n.enforcer.fence.Report()
+// present lists the pods from the API that the kernel has. Any goroutine may call it.
+func (e *enforcer) present() []core.PodUID { return fromAPI(e.fence.Report().Present) }
+
+// progress translates the fence's latest report.
+func (e *enforcer) progress() core.Progress {
+	report := e.fence.Report()
 	progress := core.Progress{
 		Serial: report.Serial, Verified: report.Stopped, Problem: strings.Join(report.Problems, "; "),
 		Present: fromAPI(report.Present), Spent: fromAPI(report.Spent), Unsafe: fromAPI(report.Unsafe), Sealed: fromAPI(report.Sealed),
@@ -18,15 +20,10 @@ func (n *node) updateProgress() {
 	for _, stuck := range report.Stuck {
 		progress.Stuck = append(progress.Stuck, core.StuckVolume(stuck))
 	}
-	if e := &n.enforcer; report.Survey != e.surveyed {
+	if report.Survey != e.surveyed {
 		e.surveyed, progress.Survey = report.Survey, translateSurvey(report.Survey)
 	}
-	n.core.SetProgress(clock.Now(), progress)
-	// A report with problems may come from a failed scan, and so miss pods.
-	if report.Serial != 0 && len(report.Problems) == 0 {
-		n.checkOwnCgroup(progress.Present)
-		n.anchor.scanned(progress.Present)
-	}
+	return progress
 }
 
 var obstacles = map[fence.Obstacle]core.Reason{

@@ -2,12 +2,9 @@ package agent
 
 import (
 	"context"
-	"encoding/json"
-	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
-	"time"
+	"sync/atomic"
 
 	"github.com/picket-dev/picket/agent/internal/api/events"
 	"github.com/picket-dev/picket/agent/internal/api/marks"
@@ -15,64 +12,66 @@ import (
 	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/node/journal"
-	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
-
-// stallLimit is how long the loop may stand still before /healthz fails.
-const stallLimit = 30 * time.Second
 
 // report is the loop's account of the node at one moment.
 type report struct {
 	core.Status
-	at core.Instant
+	at        core.Instant
+	holdsBoot bool
 }
 
-func (n *node) publish() {
+// reporter tells people what the core does: in the log, the journal, metrics and Events, and over HTTP.
+type reporter struct {
+	*process
+	contacts  *contacts
+	view      *view
+	chronicle chronicle
+	// latest is nil until the loop's first step. Any goroutine may read it.
+	latest atomic.Pointer[report]
+}
+
+func newReporter(p *process, boot core.BootID, c *contacts, v *view) *reporter {
+	r := &reporter{process: p, contacts: c, view: v, chronicle: chronicle{Writer: journal.NewWriter(p.opts.StateDir, boot, p.log)}}
+	message := "The agent started, at version " + Version
+	if p.opts.StandIn {
+		message = "The guard started a stand-in for the agent"
+	}
+	r.chronicle.Add(journal.Entry{Kind: journal.Started, Message: message})
+	return r
+}
+
+func (r *reporter) close() { r.chronicle.Close() }
+
+func (r *reporter) publish(c *core.Agent, order core.Order) {
 	at := clock.Now()
-	n.report.Store(&report{n.core.Status(at), at})
-	n.chronicle.observe(n.report.Load().Status)
+	is := &report{c.Status(at), at, order.HoldsBoot()}
+	was := r.latest.Swap(is)
+	if held := was != nil && was.holdsBoot; is.holdsBoot && !held {
+		r.log.Warn("This node was armed when it went down; holding its pods until its Lease shows that they were not released")
+	} else if held && !is.holdsBoot {
+		r.log.Info("The boot hold has ended")
+	}
+	r.chronicle.observe(is.Status)
 }
 
-func (n *node) serve(ctx context.Context, port uint16) {
-	n.metrics.registry.MustRegister(statusCollector{&n.report})
-	routes := telemetry.Routes(n.metrics.registry, n.healthy, n.ready)
-	routes.HandleFunc("GET "+standing.Route, func(w http.ResponseWriter, _ *http.Request) {
-		if err := n.healthy(); err != nil {
-			http.Error(w, err.Error(), http.StatusServiceUnavailable)
-			return
-		}
-		w.Header().Set("Content-Type", "application/json")
-		// A failure here is the caller's hanging up.
-		_ = json.NewEncoder(w).Encode(standing.OfAgent(core.NodeName(n.opts.Node), n.report.Load().Status))
-	})
-	routes.HandleFunc("GET "+journal.Route, n.serveJournal)
-	telemetry.Serve(ctx, port, routes, n.log)
-}
-
-func (n *node) healthy() error {
-	if r := n.report.Load(); r == nil || clock.Now().Since(r.at) > stallLimit {
-		return errors.New("the agent's loop is not running")
+// logFault says nothing of a guard that is missing, which every start has for a moment.
+func (r *reporter) logFault(e core.Event) {
+	switch e.Reason {
+	case core.ReasonBadConfig:
+		r.log.Error("The config is refused, and this node is disarmed until it is put right", "error", e.Detail)
+	case core.ReasonDiskFailed:
+		r.log.Error("Cannot store the agent's state", "error", e.Detail)
+	case core.ReasonFenceUnavailable:
+		r.log.Error("This node cannot be fenced", "error", e.Detail)
+	case core.ReasonGossipUnavailable:
+		r.log.Warn("Cannot gossip yet", "error", e.Detail)
 	}
-	return nil
-}
-
-// ready fails for faults of this agent, so that a bad rollout stops at its first
-// node. Trouble in the cluster, and a fence, are no fault of the agent.
-func (n *node) ready() error {
-	if err := n.healthy(); err != nil {
-		return err
-	}
-	r := n.report.Load()
-	if r.State != core.Disarmed || r.Reason == core.ReasonDryRun || r.Reason == core.ReasonSuspended || r.Reason == core.ReasonNoJury || r.Reason == core.ReasonGossipLost {
-		return nil
-	}
-	return fmt.Errorf("disarmed: %s", standing.Explain(r.Reason, r.Detail))
 }
 
 // announce turns a moment into a log line, a metric and a Kubernetes Event.
-func (n *node) announce(e core.Event) {
-	status := n.core.Status(clock.Now())
-	n.metrics.count(clock.Now(), e, status)
+func (r *reporter) announce(e core.Event, status core.Status) {
+	r.metrics.count(clock.Now(), e, status)
 	level, message := slog.LevelWarn, ""
 	switch e.Kind {
 	case core.EventArmed:
@@ -95,19 +94,28 @@ func (n *node) announce(e core.Event) {
 	case core.EventStrictStop:
 		message = "Stopping this node's strict pods: no write to its Lease has committed in time"
 	case core.EventJuryChanged:
-		n.log.Info("Changed the jury", "event", e.Kind, "jury", standing.Names(status.Jury))
-		n.journalEvent(e, fmt.Sprintf("Changed the jury to %v", standing.Names(status.Jury)))
+		r.log.Info("Changed the jury", "event", e.Kind, "jury", standing.Names(status.Jury))
+		r.journalEvent(e, status, fmt.Sprintf("Changed the jury to %v", standing.Names(status.Jury)))
 		return
 	case core.EventVoted:
-		n.log.Info("Voted that a node's permit has ended", "event", e.Kind, "subject", e.Subject)
-		n.journalEvent(e, fmt.Sprintf("Voted that the permit of %s has ended", e.Subject))
+		r.log.Info("Voted that a node's permit has ended", "event", e.Kind, "subject", e.Subject)
+		r.journalEvent(e, status, fmt.Sprintf("Voted that the permit of %s has ended", e.Subject))
+		return
+	case core.EventFault:
+		r.logFault(e)
+		return
+	case core.EventAnchorLost:
+		r.log.Info("The anchor pod is gone; disarming, and starting over")
+		return
+	case core.EventUninstall:
+		r.log.Info("picket is being uninstalled; staying for as long as another node is armed")
 		return
 	}
-	n.journalEvent(e, message)
-	n.log.Log(context.Background(), level, message, "event", e.Kind, "reason", e.Reason)
+	r.journalEvent(e, status, message)
+	r.log.Log(context.Background(), level, message, "event", e.Kind, "reason", e.Reason)
 	if e.Reason != core.ReasonStarting {
-		n.events.Record(events.Event{
-			Node: core.NodeName(n.opts.Node), NodeUID: n.contacts.Node,
+		r.events.Record(events.Event{
+			Node: r.name(), NodeUID: r.contacts.Node,
 			Warning: level > slog.LevelInfo, Reason: string(e.Kind), Message: message,
 		})
 	}

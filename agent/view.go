@@ -10,52 +10,79 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/picket-dev/picket/agent/internal/api/gossipkey"
 	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/api/pods"
+	"github.com/picket-dev/picket/agent/internal/api/suspension"
 	"github.com/picket-dev/picket/agent/internal/core"
 )
 
-// view is the agent's picture of the API: its own Node, that Node's pods, and
-// the modes of namespaces. A map is nil until its first list has come.
+const (
+	componentLabel, anchorComponent = "app.kubernetes.io/component", "anchor"
+	// agentLabel, with the value underSystemd, has the chart give a node an anchor.
+	agentLabel, underSystemd = "picket.dev/agent", "systemd"
+)
+
+// view is the agent's picture of the API. Each of its objects and maps is nil until the API has shown it.
 type view struct {
-	pods map[types.UID]*corev1.Pod
+	*process
+	settings *settings
+
+	// node has the metadata of the last Node of this name.
+	node     *corev1.Node
+	nodeGone bool
+	pods     map[types.UID]*corev1.Pod
 	// modes has the mode label of each namespace that has one.
-	modes map[string]map[string]string
-	// classified is what the core was last told.
+	modes      map[string]map[string]string
+	suspension *ownSuspension
+	// classified is what the core was last told, and changed means that the add-ons have yet to be.
 	classified []core.Pod
-	nodeGone   bool
-	// keyErr is why the gossip keys could not be read.
-	keyErr error
-	// api is how the last request on the node's Lease ended.
-	api kube.Outcome
-	// etcd is the answer to the last question about the node's member of etcd.
-	etcd core.EtcdAnswer
+	changed    bool
 }
 
-func (n *node) self() core.Self {
-	return core.Self{
-		Node: core.NodeName(n.opts.Node), NodeUID: n.contacts.Node, BootID: n.bootID, AgentPod: cmp.Or(core.PodUID(n.opts.PodUID), n.anchor.uid),
-		Zone: n.contacts.Zone, Address: n.gossipAddress(), Etcd: n.view.etcd,
-		KeyID: gossipkey.ID(n.contacts.Keys), KeyRing: gossipkey.RingID(n.contacts.Keys), PublicKey: n.peers.keys.Public(),
-	}
-}
-
-func (n *node) watchNode(ctx context.Context) {
-	requests := n.followRequests(ctx)
-	kube.MirrorOne(ctx, n.client.Nodes(), n.opts.Node, func(object *corev1.Node) {
-		requests(object)
-		n.tell(ctx, func(core.Instant) {
-			n.anchor.sawNode(object)
-			if n.view.nodeGone = object == nil; object == nil {
-				n.log.Warn("The API has no Node of this name")
+// watch starts the watches. It calls nodeChanged in the loop.
+func (v *view) watch(ctx context.Context, nodeChanged func(*corev1.Node)) {
+	go v.watchPods(ctx)
+	go v.watchNamespaces(ctx)
+	go kube.MirrorOne(ctx, v.client.ConfigMaps(v.opts.Namespace), suspension.ConfigMap, func(object *corev1.ConfigMap) {
+		asked := readSuspension(object, v.name())
+		v.tell(ctx, func(core.Instant, *core.Agent) { v.suspension = asked })
+	})
+	go kube.MirrorOne(ctx, v.client.Nodes(), v.opts.Node, func(object *corev1.Node) {
+		v.tell(ctx, func(_ core.Instant, c *core.Agent) {
+			c.ExpectAnchor(object != nil && object.Labels[agentLabel] == underSystemd)
+			if v.nodeGone = object == nil; object == nil {
+				v.log.Warn("The API has no Node of this name")
 				return
 			}
-			n.contacts.Node, n.contacts.Zone = core.NodeUID(object.UID), object.Labels[corev1.LabelTopologyZone]
-			n.contacts.Address = cmp.Or(internalAddress(object), n.contacts.Address)
-			n.connect()
+			v.node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: object.Name, UID: object.UID, Annotations: object.Annotations}}
+			nodeChanged(object)
 		})
 	})
+}
+
+func (v *view) ownPod() *corev1.Pod { return v.pods[types.UID(v.opts.PodUID)] }
+
+func (v *view) ownPods() (own core.OwnPods) {
+	if pod := v.ownPod(); pod != nil {
+		own.Listed, own.Terminating = true, pod.DeletionTimestamp != nil
+	}
+	for uid, pod := range v.pods {
+		if pod.Namespace == v.opts.Namespace && pod.Labels[componentLabel] == anchorComponent && pod.DeletionTimestamp == nil {
+			own.Anchors = append(own.Anchors, core.PodUID(uid))
+		}
+	}
+	return own
+}
+
+// atStake names the pods that a fence stops.
+func (v *view) atStake() (names []string) {
+	for _, pod := range v.classified {
+		if object := v.pods[types.UID(pod.UID)]; object != nil && pod.Mode != core.ModeExempt {
+			names = append(names, object.Namespace+"/"+object.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 func internalAddress(node *corev1.Node) netip.Addr {
@@ -68,63 +95,61 @@ func internalAddress(node *corev1.Node) netip.Addr {
 }
 
 // change applies an edit of the view in the loop.
-func (n *node) change(ctx context.Context, edit func()) {
-	n.tell(ctx, func(core.Instant) {
+func (v *view) change(ctx context.Context, edit func()) {
+	v.tell(ctx, func(_ core.Instant, c *core.Agent) {
 		edit()
-		n.classifyPods()
+		v.classify(c)
 	})
 }
 
-func (n *node) watchPods(ctx context.Context) {
+func (v *view) watchPods(ctx context.Context) {
 	keep := func(pod *corev1.Pod) {
 		pods.Slim(pod)
-		n.view.pods[pod.UID] = pod
+		v.pods[pod.UID] = pod
 	}
-	n.client.Pods(metav1.NamespaceAll).Mirror(ctx, pods.On(core.NodeName(n.opts.Node)), kube.Handler[corev1.Pod]{
+	v.client.Pods(metav1.NamespaceAll).Mirror(ctx, pods.On(v.name()), kube.Handler[corev1.Pod]{
 		Replace: func(all []*corev1.Pod) {
-			n.change(ctx, func() {
-				n.view.pods = map[types.UID]*corev1.Pod{}
+			v.change(ctx, func() {
+				v.pods = map[types.UID]*corev1.Pod{}
 				kube.Each(keep)(all)
 			})
 		},
-		Update: func(pod *corev1.Pod) { n.change(ctx, func() { keep(pod) }) },
-		Delete: func(pod *corev1.Pod) { n.change(ctx, func() { delete(n.view.pods, pod.UID) }) },
+		Update: func(pod *corev1.Pod) { v.change(ctx, func() { keep(pod) }) },
+		Delete: func(pod *corev1.Pod) { v.change(ctx, func() { delete(v.pods, pod.UID) }) },
 	})
 }
 
-func (n *node) watchNamespaces(ctx context.Context) {
+func (v *view) watchNamespaces(ctx context.Context) {
 	keep := func(ns *corev1.Namespace) {
-		n.view.modes[ns.Name] = map[string]string{pods.ModeLabel: ns.Labels[pods.ModeLabel]}
+		v.modes[ns.Name] = map[string]string{pods.ModeLabel: ns.Labels[pods.ModeLabel]}
 	}
-	n.client.Namespaces().Mirror(ctx, metav1.ListOptions{LabelSelector: pods.ModeLabel}, kube.Handler[corev1.Namespace]{
+	v.client.Namespaces().Mirror(ctx, metav1.ListOptions{LabelSelector: pods.ModeLabel}, kube.Handler[corev1.Namespace]{
 		Replace: func(all []*corev1.Namespace) {
-			n.change(ctx, func() {
-				n.view.modes = map[string]map[string]string{}
+			v.change(ctx, func() {
+				v.modes = map[string]map[string]string{}
 				kube.Each(keep)(all)
 			})
 		},
-		Update: func(ns *corev1.Namespace) { n.change(ctx, func() { keep(ns) }) },
-		Delete: func(ns *corev1.Namespace) { n.change(ctx, func() { delete(n.view.modes, ns.Name) }) },
+		Update: func(ns *corev1.Namespace) { v.change(ctx, func() { keep(ns) }) },
+		Delete: func(ns *corev1.Namespace) { v.change(ctx, func() { delete(v.modes, ns.Name) }) },
 	})
 }
 
-// classifyPods tells the core the modes of the node's pods. Until both lists have
+// classify tells the core the modes of the node's pods. Until both lists have
 // come, the core goes by what the previous agent stored.
-func (n *node) classifyPods() {
-	v := &n.view
+func (v *view) classify(c *core.Agent) {
+	v.changed = true
 	if v.pods == nil || v.modes == nil {
 		return
 	}
-	n.checkOwnPod(v.pods[types.UID(n.opts.PodUID)])
-	n.listAnchors()
-	n.classifyLinked()
-	policy := pods.Policy{Config: n.config, OwnNamespace: n.opts.Namespace}
+	c.SetOwnPods(v.ownPods())
+	policy := pods.Policy{Config: v.settings.Config, OwnNamespace: v.opts.Namespace}
 	classified := make([]core.Pod, 0, len(v.pods))
 	for _, object := range v.pods {
 		pod, source := policy.Classify(object, v.modes[object.Namespace])
 		classified = append(classified, pod)
 		if len(source.Invalid) > 0 && !slices.Contains(v.classified, pod) {
-			n.log.Warn("Ignored a mode label", "namespace", object.Namespace, "pod", object.Name, "error", source.Invalid[0].String())
+			v.log.Warn("Ignored a mode label", "namespace", object.Namespace, "pod", object.Name, "error", source.Invalid[0].String())
 		}
 	}
 	// A mirror pod names its static pod in an annotation, and must not shield another by that.
@@ -133,6 +158,6 @@ func (n *node) classifyPods() {
 	classified = slices.CompactFunc(classified, func(a, b core.Pod) bool { return a.UID == b.UID })
 	if v.classified == nil || !slices.Equal(classified, v.classified) {
 		v.classified = classified
-		n.core.SetPods(classified)
+		c.SetPods(classified)
 	}
 }

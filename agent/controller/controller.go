@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/picket-dev/picket/agent/internal/addon/link"
+	"github.com/picket-dev/picket/agent/internal/addon/requests"
 	"github.com/picket-dev/picket/agent/internal/api/events"
 	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/clock"
@@ -87,8 +89,8 @@ func Run(ctx context.Context, opts Options) error {
 	go r.watchLeases(ctx)
 	go r.watchNodes(ctx)
 	defer r.showPresence(ctx)()
-	go r.watchLink(ctx)
-	go r.serveRequests(ctx)
+	go r.runAddon(ctx, "link", link.InController)
+	go r.runAddon(ctx, "requests", requests.InController)
 	r.schedule(ctx)
 	return nil
 }

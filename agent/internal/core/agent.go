@@ -13,15 +13,9 @@ type Agent struct {
 	epoch     uint64
 	startedAt Instant
 
-	// unfit is the caller's reason why the node should not be armed, and standDown
-	// the reason that prevails.
-	unfit       Reason
-	unfitDetail string
-	standDown   Reason
-	// stopping: the agent is asked to stop. podGone: its pod no longer exists.
-	// abandoned: it has given up its Lease without disarming it.
-	stopping, podGone, abandoned bool
-	removal                      removal
+	life lifecycle
+	// standDown is why the node should not be armed, if there is a reason.
+	standDown Reason
 	// gossipLost means that the jury shares the node's gossip trouble.
 	gossipLost bool
 	// requested means that a request for a fence has been admitted.
@@ -85,6 +79,13 @@ type Start struct {
 	Held Order
 	// NoPods means that no pod from the API is on the node yet.
 	NoPods bool
+
+	// StandIn marks an agent that the guard has started in place of a dead one.
+	StandIn bool
+	// Crashes counts the agents that have ended uncleanly within the last minute.
+	Crashes int
+	// Handover is the last Output.Handover of this boot.
+	Handover Handover
 }
 
 // Guard is what must stay true of the node if the agent stops running.
@@ -122,13 +123,15 @@ const (
 	Unreadable
 )
 
-// Output is what the caller of [Agent.Step] must do. It hands Guard and
-// OnExpiry to the guard first. Then it starts on Order and the rest, and waits for
+// Output is what the caller of [Agent.Step] must do. It hands Guard, the orders and Lapse to
+// the guard first, and stores Handover. Then it starts on Order and the rest, and waits for
 // none of them: what depends on Order being carried out waits for [Agent.SetProgress].
 type Output struct {
 	Guard Guard
 	// Order is how the pods are to be held now, and OnExpiry how at the deadline.
 	Order, OnExpiry Order
+	Lapse           Lapse
+	Handover        Handover
 
 	Heartbeats []Outgoing
 	// Write is a conditional write to the node's own Lease, or its creation if
@@ -139,12 +142,16 @@ type Output struct {
 	Reads []NodeName
 	// ReadKubelet asks for the kubelet's Lease, through [Agent.ReadKubelet].
 	ReadKubelet bool
+	// ReadInstall asks what is left of picket's objects, through [Agent.ReadInstall].
+	ReadInstall bool
 	// Save is state to make durable. The caller answers with [Agent.Saved].
 	Save *Stored
 
 	Events []Event
 	// Wake is the latest time for the next Step.
 	Wake Instant
+	// Exit means that the process should end, once it has carried out Order.
+	Exit bool
 }
 
 // Outgoing is a heartbeat and its receiver.
@@ -158,7 +165,6 @@ func NewAgent(now Instant, start Start) *Agent {
 	a := &Agent{
 		self: start.Self, settings: start.Settings, epoch: start.Epoch,
 		startedAt: now, stableSince: now, resumedAt: now,
-		unfit:   ReasonStarting,
 		offer:   Offer{Timing: start.Settings.Timing},
 		own:     ownLease{stale: true},
 		peers:   peerSet{shunned: map[NodeName]Instant{}},
@@ -166,6 +172,7 @@ func NewAgent(now Instant, start Start) *Agent {
 		orders:  podOrders{dirty: true},
 		reading: map[NodeName]Instant{},
 	}
+	a.startLifecycle(now, start)
 	a.health.set(now, kindAPI, false)
 	if start.Stored != nil {
 		a.restore(now, start.Stored)
@@ -223,7 +230,11 @@ func (a *Agent) restore(now Instant, s *Stored) {
 
 // Step makes the decisions that are due. The order of its parts matters.
 func (a *Agent) Step(now Instant) Output {
-	// First it decides whether to fence. The permit is checked before the boot hold can
+	// First it finds out whether the agent itself gives a reason not to be armed.
+	a.followAnchor(now)
+	a.assessFitness(now)
+
+	// Then it decides whether to fence. The permit is checked before the boot hold can
 	// extend it, and the node's health is brought up to date before it is judged.
 	a.expire(now)
 	a.stepBootHold(now)
@@ -236,7 +247,7 @@ func (a *Agent) Step(now Instant) Output {
 	a.orderPods(now)
 	a.watchFence(now)
 	a.reconcileOrphan()
-	a.standDownUnheard(now)
+	a.standDownUnheard()
 
 	// Then it talks to others. The jury goes into the offer, the offer and the votes into
 	// the write, and the save comes last so that it holds all that this step has changed.
@@ -265,6 +276,10 @@ func (a *Agent) Step(now Instant) Output {
 		out.Guard.Deadline = a.permitEnd()
 		out.Wake = min(out.Wake, out.Guard.Deadline)
 	}
+	if until := a.orders.restraint.Until; until != 0 {
+		out.Lapse, out.Wake = Lapse{until, a.orders.onLapse}, min(out.Wake, until)
+	}
+	a.handOver(now, &out)
 	out.Events, a.events = a.events, nil
 	return out
 }
@@ -308,9 +323,10 @@ func (a *Agent) save(now Instant) *Stored {
 // SetSettings changes the operator's choices.
 func (a *Agent) SetSettings(s Settings) { a.settings = s }
 
-// SetSelf changes what the agent says about itself. Its name and boot stay.
+// SetSelf changes what the agent says about itself. Its name, boot and pod stay, and
+// so does its answer on etcd.
 func (a *Agent) SetSelf(self Self) {
-	self.Node, self.BootID = a.self.Node, a.self.BootID
+	self.Node, self.BootID, self.AgentPod, self.Etcd = a.self.Node, a.self.BootID, a.self.AgentPod, a.self.Etcd
 	a.self = self
 }
 
@@ -330,6 +346,10 @@ func (a *Agent) SetProgress(now Instant, p Progress) {
 	a.orders.ban(now, p.Spent...)
 	if p.Survey != nil {
 		a.orders.setSurvey(*p.Survey, a.fenced())
+	}
+	// A report with a problem may come from a failed scan, and so miss pods.
+	if p.Serial != 0 && p.Problem == "" {
+		a.sawPods(p.Present)
 	}
 }
 
@@ -378,8 +398,9 @@ func (a *Agent) noteRead(sent Instant, outcome Outcome) {
 	}
 }
 
-// Saved reports how Output.Save ended.
-func (a *Agent) Saved(now Instant, ok bool) {
-	a.disk.done(ok, now.Add(a.timing().Suspect))
+// Saved reports how Output.Save ended. The problem is empty if it succeeded.
+func (a *Agent) Saved(now Instant, problem string) {
+	a.SetFault(now, ReasonDiskFailed, problem)
+	a.disk.done(problem == "", now.Add(a.timing().Suspect))
 	a.juror.saved(a.disk.saved.Subjects)
 }

@@ -113,7 +113,7 @@ func TestBootHoldPassesToTheNextAgent(t *testing.T) {
 func TestNoBootHold(t *testing.T) {
 	for name, prepare := range map[string]func(*node){
 		"after a clean stop": func(n *node) {
-			n.Stop(false)
+			n.Signal(n.now)
 			n.run(time.Second)
 			n.reboot()
 		},

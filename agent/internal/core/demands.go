@@ -2,35 +2,75 @@ package core
 
 import "slices"
 
-// Restraint is what a link to another cluster demands of the node's pods. It only
-// ever makes an Order stricter, and has no part in the node's own permit or fence.
+// This file is all that add-ons can ask of a node. They can make an order stricter and start
+// a fence. They cannot extend a permit, or end a fence that the node would keep.
+
+// Demands is what the add-ons ask at one moment.
+type Demands struct {
+	Restraint Restraint
+	Request   Request
+	// Etcd is published in the Lease.
+	Etcd EtcdAnswer
+}
+
+// Restraint holds pods for reasons that have no part in the node's own permit or fence.
 type Restraint struct {
 	Paused, Killed []PodUID
-	// Running pods are to be paused if the agent stops, and the link then lapses.
+	// Running pods are to be paused at Until, even if the agent has stopped by then.
 	Running []PodUID
-	// Free pods do not depend on the link.
+	Until   Instant
+	// Free pods are not restrained.
 	Free []PodUID
 	// Unknown pauses every pod that is in none of the lists.
 	Unknown bool
 }
 
-// SetRestraint replaces the Restraint. It takes effect in the next Step.
-func (a *Agent) SetRestraint(r Restraint) {
-	h := &a.orders
-	if old := h.restraint; r.Unknown != old.Unknown || !slices.Equal(r.Paused, old.Paused) || !slices.Equal(r.Killed, old.Killed) ||
-		!slices.Equal(r.Running, old.Running) || !slices.Equal(r.Free, old.Free) {
-		h.restraint, h.dirty = r, true
-	}
+// Lapse is the order that the guard enforces from At, if no agent is alive. The zero value is none.
+type Lapse struct {
+	At    Instant
+	Order Order
 }
 
-// OnLapse returns the Order, as of the last Step, with the Restraint's running pods paused.
-func (a *Agent) OnLapse() Order { return a.orders.onLapse }
+// Request says whether a request for a fence has been admitted for the node.
+type Request uint8
 
-// Reassert gives the Order a new serial, so that the fence lifts what the guard has paused.
-func (a *Agent) Reassert() { a.orders.order.Serial++ }
+// An armed node fences when that is ordered, and does not resume until it is withdrawn.
+// While it is unknown the last word stands, which a fenced node keeps across restarts.
+const (
+	RequestUnknown Request = iota
+	RequestOrdered
+	RequestWithdrawn
+)
 
-// Leaving reports whether this agent has been asked to stop, and whether all have.
-func (a *Agent) Leaving() (this, all bool) { return a.stopping, a.removal.general }
+// Situation is what add-ons may know of the agent.
+type Situation struct {
+	// Stopping means that this agent is on its way out, and Uninstall that all are.
+	Stopping, Uninstall bool
+	Fenced, Requested   bool
+}
+
+// Situation returns what add-ons may know of the agent.
+func (a *Agent) Situation() Situation {
+	return Situation{a.life.stopping, a.life.uninstall, a.fenced(), a.requested}
+}
+
+// SetDemands replaces the demands. The caller gives them before every Step.
+func (a *Agent) SetDemands(now Instant, d Demands) {
+	a.self.Etcd = d.Etcd
+	if d.Request != RequestUnknown {
+		a.requested = d.Request == RequestOrdered
+	}
+	h, r, old := &a.orders, &d.Restraint, &a.orders.restraint
+	// The guard may have acted on either of the last two deadlines, and it lifts nothing.
+	// Under a new serial the fence thaws what may run.
+	passed := func(deadline Instant) bool { return deadline != 0 && now >= deadline }
+	if passed(old.Until) || passed(h.earlierUntil) {
+		h.order.Serial++
+	}
+	same := r.Unknown == old.Unknown && slices.Equal(r.Paused, old.Paused) && slices.Equal(r.Killed, old.Killed) &&
+		slices.Equal(r.Running, old.Running) && slices.Equal(r.Free, old.Free)
+	h.earlierUntil, h.restraint, h.dirty = old.Until, *r, h.dirty || !same
+}
 
 // restrain makes the order as strict as r demands.
 func (h *podOrders) restrain(order Order, r Restraint) Order {
@@ -54,13 +94,6 @@ func (r Restraint) lapsed() Restraint {
 	return r
 }
 
-// SetRequested says whether a request for a fence has been admitted for this node.
-// An armed node then fences, and a fenced one does not resume until it is withdrawn.
-func (a *Agent) SetRequested(requested bool) { a.requested = requested }
-
-// Requested is the last word on that, which a fenced node keeps across restarts.
-func (a *Agent) Requested() bool { return a.requested }
-
 // obeyRequest starts a requested fence. A node that is on its way to disarming
 // has been told not to fence, and that prevails.
 //
@@ -68,7 +101,7 @@ func (a *Agent) Requested() bool { return a.requested }
 // API. They are never released, and one may be the network plugin: without it the
 // node would stay NotReady, and a health checker would never withdraw its request.
 func (a *Agent) obeyRequest(now Instant) {
-	if a.requested && a.bond.Armed && a.standDown == "" && !a.stopping && !a.settings.DryRun {
+	if a.requested && a.bond.Armed && a.standDown == "" && !a.life.stopping && !a.settings.DryRun {
 		a.startFence(now, ReasonRequested)
 	}
 	t := a.timing()

@@ -61,6 +61,7 @@ type node struct {
 	kubeletDead bool
 	diskHung    bool
 	unkillable  bool
+	install     core.Install
 	// present lists the pods that have a cgroup.
 	present []core.PodUID
 	// survey and sealed are what the fence says of their volumes.
@@ -116,8 +117,31 @@ func (n *node) restart() {
 	n.start.Epoch++
 	n.start.Juror = core.JurorID("store" + strconv.FormatUint(n.start.Epoch, 10))
 	n.start.Stored, n.start.Guard, n.saving = n.disk, n.out.Guard, nil
+	n.start.Handover = n.out.Handover
 	n.Agent = core.NewAgent(n.now, n.start)
-	n.SetUnfit("", "")
+	n.SetFault(n.now, core.ReasonFenceUnavailable, "")
+	n.SetSuspension(core.Suspension{})
+}
+
+// succeed is restart, with an agent that knows its peers and has listed its pods.
+func (n *node) succeed() {
+	n.restart()
+	n.meet("j1", "j2", "j3", "j4")
+	n.SetPods(nil)
+}
+
+// deletePod has the API list the agent's own pod as terminating.
+func (n *node) deletePod() { n.SetOwnPods(core.OwnPods{Listed: true, Terminating: true}) }
+
+func (n *node) request(r core.Request) { n.SetDemands(n.now, core.Demands{Request: r}) }
+
+func (n *node) restrain(r core.Restraint) { n.SetDemands(n.now, core.Demands{Restraint: r}) }
+
+// exits reports whether the agent ends, once it has had the answers that are due now.
+func (n *node) exits() bool {
+	for n.step() {
+	}
+	return n.out.Exit
 }
 
 // set gives the named peers a condition, or all of them if none is named.
@@ -183,11 +207,14 @@ func (n *node) step() (news bool) {
 		}
 		n.ReadKubelet(n.now, n.readOutcome(), version)
 	}
+	if out.ReadInstall {
+		n.ReadInstall(n.install)
+	}
 	if n.saving = cmp.Or(out.Save, n.saving); n.saving != nil && !n.diskHung {
 		n.disk, n.saving, news = new(*n.saving), nil, true
-		n.Saved(n.now, true)
+		n.Saved(n.now, "")
 	}
-	return news || out.Heartbeats != nil || out.Write != nil || out.Reads != nil || out.ReadKubelet
+	return news || out.Heartbeats != nil || out.Write != nil || out.Reads != nil || out.ReadKubelet || out.ReadInstall
 }
 
 func (n *node) reply(from core.NodeName, h core.Heartbeat) core.Reply {

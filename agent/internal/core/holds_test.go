@@ -134,14 +134,14 @@ func TestRule13PodIsSparedOnlyOnceTheLeaseListsIt(t *testing.T) {
 func TestRule15RefusedAgentStandsDownOnlyOnceItsPodIsGone(t *testing.T) {
 	n := armed(t)
 	n.api = apiRefuses
-	n.Stop(false)
+	n.Signal(n.now)
 	n.run(term)
 	equal(t, "armed after a signal alone", n.out.Guard.Armed, true)
-	n.Stop(true)
+	n.deletePod()
 	n.isolate()
 	n.api = apiRefuses
 	n.survives(long)
-	equal(t, "done", n.Done(n.now), true)
+	equal(t, "done", n.exits(), true)
 }
 
 func TestRule16MissingLeaseKillsNothingAndRevisionsContinue(t *testing.T) {

@@ -139,7 +139,7 @@ func TestRule17JurorAddsGraceAfterAnOutage(t *testing.T) {
 
 func TestDisarmedAndFencedAgentsStillGrant(t *testing.T) {
 	n := serving(t)
-	n.SetUnfit(core.ReasonBadConfig, "")
+	n.SetFault(n.now, core.ReasonBadConfig, "it is bad")
 	n.run(time.Second)
 	n.want(core.Disarmed, core.ReasonBadConfig)
 	equal(t, "grant while disarmed", n.grants(stamp.Revision), true)
@@ -152,11 +152,11 @@ func TestDisarmedAndFencedAgentsStillGrant(t *testing.T) {
 
 func TestStoppingJurorStaysForANodeThatCannotWrite(t *testing.T) {
 	n := serving(t)
-	n.Stop(false)
+	n.Signal(n.now)
 	n.run(time.Second)
-	equal(t, "done while its subject is well", n.Done(n.now), true)
+	equal(t, "done while its subject is well", n.exits(), true)
 	h := n.heartbeatOfX(stamp.Revision)
 	h.Trouble = core.TroubleRefused
 	n.Heartbeat(n.now, h)
-	equal(t, "done while its subject is refused", n.Done(n.now), false)
+	equal(t, "done while its subject is refused", n.exits(), false)
 }

@@ -54,7 +54,9 @@ type podOrders struct {
 
 	boot bootHold
 
-	restraint Restraint
+	// restraint is the add-ons' latest, and earlierUntil is the deadline of the one before.
+	restraint    Restraint
+	earlierUntil Instant
 
 	order, onExpiry, onLapse Order
 	progress                 Progress

@@ -106,7 +106,7 @@ func (a *Agent) makeOffer(now Instant, jury Jury) {
 // renew starts the next request on the node's own Lease, if one is due.
 func (a *Agent) renew(now Instant, out *Output) {
 	l, t := &a.own, a.timing()
-	if l.busy() || a.abandoned || now < l.retryAt {
+	if l.busy() || a.life.abandoned || now < l.retryAt {
 		return
 	}
 	// A fenced node looks out for its revocation, and for the controller's progress.
@@ -200,8 +200,8 @@ func (a *Agent) draft(now Instant) (record Record, lifts bool) {
 		if a.standDown == "" {
 			record.Reason = ReasonStarting
 		}
-		if a.standDown == a.unfit {
-			record.Detail = a.unfitDetail
+		if a.standDown == a.life.unfit {
+			record.Detail = a.life.detail
 		}
 	}
 	record.Settling, record.Spent = a.settling(), a.orders.spent()

@@ -50,14 +50,14 @@ func TestRule2HeartbeatCarriesOnlyAnAcknowledgedRevision(t *testing.T) {
 func TestRule3UnacknowledgedDisarmingLeavesTheNodeArmed(t *testing.T) {
 	n := armed(t)
 	n.api = apiLosesAcks
-	n.Stop(false)
+	n.Signal(n.now)
 	n.run(3 * time.Second)
 	equal(t, "the Lease, which the node has read back", n.lease.State, core.Disarmed)
 	n.want(core.Armed, "")
-	equal(t, "done", n.Done(n.now), false)
+	equal(t, "done", n.exits(), false)
 
 	n.api = apiUp
-	n.until("the agent is done", func() bool { return n.Done(n.now) })
+	n.until("the agent is done", n.exits)
 	equal(t, "guard", n.out.Guard, core.Guard{})
 }
 

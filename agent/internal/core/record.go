@@ -55,7 +55,7 @@ type Self struct {
 	KeyID string `json:"keyID,omitempty"`
 	// Etcd is empty unless the node has been asked about its member of etcd.
 	Etcd EtcdAnswer `json:"etcd,omitzero"`
-	// PublicKey authenticates the agent's gossip. It is empty for a release that has none.
+	// PublicKey authenticates the agent's gossip.
 	PublicKey PublicKey `json:"publicKey,omitempty"`
 	// KeyRing is a fingerprint of all its keys in their order, for a rotation to wait on.
 	KeyRing string `json:"keyRing,omitempty"`

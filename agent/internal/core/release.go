@@ -259,7 +259,7 @@ func (f Facts) releasable(list []ReleasedPod) []ReleasedPod {
 }
 
 // requireAgentPod keeps a plan from releasing anything more from a fenced node whose
-// agent's pod is terminating or gone, since that node may lift its hold (rule 15).
+// agent's pod is terminating or gone, since `picket cleanup` may lift its hold (rule 15).
 // What has been released is still seen through.
 func (p *Plan) requireAgentPod(f Facts) {
 	lease := f.Lease

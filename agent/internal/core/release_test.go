@@ -3,6 +3,7 @@ package core_test
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/picket-dev/picket/agent/internal/core"
 )
@@ -112,4 +113,44 @@ func TestLatecomersAreListedSlowlyAndNotForEver(t *testing.T) {
 		rebind()
 	}
 	equal(t, "pods listed in the end", len(r.Lease.Released), 512)
+}
+
+func TestRule15NothingMoreIsReleasedFromAFencedNodeWithoutItsAgent(t *testing.T) {
+	r := watching()
+	r.write(core.Fenced)
+	r.Pods[0].Terminating = true
+	equal(t, "revokes", r.revokes(), false)
+	equal(t, "blocked", r.plan().Blocked, core.ReasonAgentGone)
+
+	r.Pods[0].Terminating = false
+	r.commit()
+	equal(t, "deletes with the agent", len(r.plan().Delete) > 0, true)
+	r.Pods[0].Terminating = true
+	equalAll(t, "deleted without it", r.plan().Delete)
+
+	r.Pods = r.Pods[:1]
+	plan := r.plan()
+	equal(t, "blocked with nothing left to release", plan.Blocked, "")
+	equal(t, "notes what is deleted", plan.Write != nil && plan.Write.Released[0].Deleted, true)
+}
+
+// The hold of the pod that the Lease names may have been lifted long ago.
+func TestNewAgentVouchesForNoFenceUntilItHasVerifiedItsOwn(t *testing.T) {
+	for _, state := range []core.State{core.Fenced, core.Revoked} {
+		n := armed(t, db)
+		n.lease.State = state
+		if state == core.Revoked {
+			n.lease.Released = []core.ReleasedPod{{UID: db.UID}}
+		}
+		n.start.Self.AgentPod, n.unkillable, n.writes = "successor", true, nil
+		n.set(peer{deaf: true})
+		n.restart()
+		n.run(time.Second)
+		equal(t, "has written", len(n.writes) > 0, true)
+		for _, w := range n.writes {
+			if w.State == state && w.AgentPod == "successor" {
+				t.Errorf("it wrote %s under its own pod", state)
+			}
+		}
+	}
 }

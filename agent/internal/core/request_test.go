@@ -11,7 +11,7 @@ import (
 func requested(t *testing.T, pods ...core.Pod) *node {
 	t.Helper()
 	n := armed(t, pods...)
-	n.SetRequested(true)
+	n.request(core.RequestOrdered)
 	n.until("the fence is published", func() bool { return n.lease.State == core.Fenced })
 	equal(t, "the Lease's reason", n.lease.Reason, core.ReasonRequested)
 	n.revoke(core.ReleasedPod{UID: "released", Deleted: true})
@@ -23,7 +23,7 @@ func requested(t *testing.T, pods ...core.Pod) *node {
 func TestRequestedFenceLastsUntilItIsWithdrawn(t *testing.T) {
 	n := requested(t, core.Pod{UID: "bare", Mode: core.ModeFence})
 	equal(t, "a bare pod", action(n.out.Order, "bare"), core.Kill)
-	n.SetRequested(false)
+	n.request(core.RequestWithdrawn)
 	n.run(2 * suspect)
 	n.want(core.Armed, "")
 	equal(t, "a bare pod", action(n.out.Order, "bare"), core.Run)
@@ -49,7 +49,7 @@ func TestRequestHoldsAFenceThatHadAnotherCause(t *testing.T) {
 	n := armed(t)
 	n.isolate()
 	n.until("it fences", n.fenced)
-	n.SetRequested(true)
+	n.request(core.RequestOrdered)
 	n.heal()
 	n.run(time.Minute)
 	n.want(core.Fenced, core.ReasonIsolated)
@@ -59,14 +59,14 @@ func TestRequestHoldsAFenceThatHadAnotherCause(t *testing.T) {
 func TestNodeThatMustNotFenceIgnoresARequest(t *testing.T) {
 	for name, forbid := range map[string]func(*node){
 		"dry run":   func(n *node) { n.SetSettings(core.Settings{Timing: timing, DryRun: true}) },
-		"stopping":  func(n *node) { n.Stop(false) },
-		"suspended": func(n *node) { n.SetUnfit(core.ReasonSuspended, ""); n.run(tick) },
-		"unfit":     func(n *node) { n.SetUnfit(core.ReasonBadConfig, ""); n.run(tick) },
+		"stopping":  func(n *node) { n.Signal(n.now) },
+		"suspended": func(n *node) { n.SetSuspension(core.Suspension{InForce: true}); n.run(tick) },
+		"unfit":     func(n *node) { n.SetFault(n.now, core.ReasonBadConfig, "it is bad"); n.run(tick) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			n := armed(t)
 			forbid(n)
-			n.SetRequested(true)
+			n.request(core.RequestOrdered)
 			n.survives(time.Minute)
 		})
 	}
@@ -74,10 +74,10 @@ func TestNodeThatMustNotFenceIgnoresARequest(t *testing.T) {
 
 func TestSuspensionWaitsForTheEndOfARequest(t *testing.T) {
 	n := requested(t)
-	n.SetUnfit(core.ReasonSuspended, "")
+	n.SetSuspension(core.Suspension{InForce: true})
 	n.run(time.Minute)
 	n.want(core.Revoked, core.ReasonRequested)
-	n.SetRequested(false)
+	n.request(core.RequestWithdrawn)
 	n.run(2 * suspect)
 	n.want(core.Disarmed, core.ReasonSuspended)
 }

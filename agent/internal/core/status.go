@@ -23,6 +23,9 @@ const (
 	EventWouldFence  EventKind = "WouldFence"
 	EventStrictStop  EventKind = "StrictPodsStopped"
 	EventVoted       EventKind = "Voted"
+	EventFault       EventKind = "Fault"
+	EventAnchorLost  EventKind = "AnchorLost"
+	EventUninstall   EventKind = "Uninstall"
 )
 
 // Event is a moment worth telling people about.
@@ -31,6 +34,8 @@ type Event struct {
 	Reason Reason
 	// Subject is the node voted on.
 	Subject NodeName
+	// Detail is the problem behind a fault.
+	Detail string
 }
 
 func (a *Agent) emit(e Event) { a.events = append(a.events, e) }
@@ -73,7 +78,10 @@ type Status struct {
 	// Source what the permit has been living on. Both are zero until there is one.
 	ExtendedAt Instant
 	Source     Source
-	Jury       Jury
+	// GrantedAt and WroteAt are when the last heartbeat that enough jurors granted, and the
+	// last acknowledged write, were sent. Either is zero if there has been none.
+	GrantedAt, WroteAt Instant
+	Jury               Jury
 	// Heard lists the jurors that answer.
 	Heard   []NodeName
 	Outlook Outlook
@@ -96,12 +104,13 @@ func (a *Agent) Status(now Instant) Status {
 		}
 	case a.bond.Armed:
 		s.State, s.Reason, s.PermitLeft = Armed, "", max(a.permitEnd().Since(now), 0)
-	case a.standDown == a.unfit:
-		s.Detail = a.unfitDetail
+	case a.standDown == a.life.unfit:
+		s.Detail = a.life.detail
 	}
+	s.GrantedAt, s.WroteAt = a.peers.grantedAt(s.Jury), a.own.committedAt
 	if a.extendedAt != 0 {
 		s.ExtendedAt, s.Source = min(a.extendedAt, now), SourceGrants
-		if a.own.committedAt.Since(a.peers.grantedAt(s.Jury)) >= a.timing().Suspect {
+		if s.WroteAt.Since(s.GrantedAt) >= a.timing().Suspect {
 			s.Source = SourceWrites
 		}
 	}
@@ -143,7 +152,7 @@ type Silence struct {
 func (a *Agent) outlook(now Instant, armed bool) Outlook {
 	o := Outlook{Backstop: BackstopGuard}
 	switch {
-	case !armed && !a.fenced(), a.unfit == ReasonGuardUnavailable:
+	case !armed && !a.fenced(), a.life.unfit == ReasonGuardUnavailable:
 		o.Backstop = BackstopNone
 	case a.settings.Watchdog:
 		o.Backstop = BackstopWatchdog
@@ -180,12 +189,6 @@ func (a *Agent) outlook(now Instant, armed bool) Outlook {
 	slices.SortFunc(o.Unheard, func(a, b Silence) int { return cmp.Compare(a.Node, b.Node) })
 	o.Unheard = slices.Compact(o.Unheard)
 	return o
-}
-
-// LastContact returns when the last heartbeat that enough jurors granted, and the
-// last acknowledged write, were sent. Either is zero if there has been none.
-func (a *Agent) LastContact() (grant, write Instant) {
-	return a.peers.grantedAt(a.offer.Jury), a.own.committedAt
 }
 
 // Fate is what a fence, and the release after it, do to one pod.

@@ -107,18 +107,6 @@ func TestARestartedAgentKeepsItsPromiseWithoutASurvey(t *testing.T) {
 	equal(t, "sealed", slices.Contains(n.out.Order.Sealed, "a"), true)
 }
 
-func TestRemovalFailsASealedQueueAndSparesOtherPods(t *testing.T) {
-	n := surveyed(t, []core.Pod{stateful("local", core.ModeFence), stateful("remote", core.ModeFence)}, lun("remote"))
-	n.isolate()
-	n.until("the fence", n.fenced)
-	n.sealed, n.api = []core.PodUID{"remote"}, apiRefuses
-	n.AllLeaving()
-	n.PodRemoved(n.now)
-	n.until("the lift", func() bool { return !n.fenced() })
-	equal(t, "the pod with a seal", action(n.out.Order, "remote"), core.Discard)
-	equal(t, "the pod with none", action(n.out.Order, "local"), core.Run)
-}
-
 func TestARevocationFailsEverySealedQueue(t *testing.T) {
 	n := surveyed(t, []core.Pod{stateful("finished", core.ModeFence), stateful("released", core.ModeFence)}, export("nfs", "finished", "released"))
 	n.isolate()

@@ -96,5 +96,3 @@ func (d *disk) done(ok bool, retryAt Instant) {
 	}
 	d.busy = false
 }
-
-func (d *disk) failing() bool { return d.retryAt != 0 }

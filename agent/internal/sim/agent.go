@@ -8,10 +8,12 @@ import (
 )
 
 const (
-	// stopTime is how long an agent tries to disarm after SIGTERM.
-	stopTime    = 4 * sec
-	crashWindow = time.Minute
-	crashLoop   = 3
+	// gracePeriod is that of the agent's pod, and forcedGrace what is left of it after a deletion by force.
+	gracePeriod = 150 * sec
+	forcedGrace = 2 * sec
+	// restartDelay is how long systemd waits before it starts the agent again.
+	restartDelay = sec
+	crashWindow  = time.Minute
 )
 
 // agent is one agent process. It drives core.Agent as the real one does.
@@ -19,9 +21,12 @@ type agent struct {
 	w    *world
 	node *node
 	core *core.Agent
-	pod  *pod
+	// pod is the one that it runs in, or nil under systemd.
+	pod *pod
+	// ordered is what it last read about a requested fence.
+	ordered core.Request
 
-	standIn, stopping, dead bool
+	standIn, signalled, dead bool
 	// hung means that the process is stopped, and backlog is what awaits it.
 	hung    bool
 	backlog []func()
@@ -45,8 +50,9 @@ func (n *node) startAgent(p *pod, standIn bool) {
 	for _, other := range n.pods {
 		other.started = other.started && other.process != stopped
 	}
+	g.crashes = slices.DeleteFunc(g.crashes, func(at time.Duration) bool { return w.now-at > crashWindow })
 	start := core.Start{
-		Self:     core.Self{Node: n.name, NodeUID: n.uid, BootID: n.bootID, AgentPod: p.uid, Zone: n.zone},
+		Self:     core.Self{Node: n.name, BootID: n.bootID},
 		Settings: n.settings,
 		Epoch:    w.rand.Uint64(),
 		Juror:    core.JurorID(w.unique("juror")),
@@ -54,6 +60,12 @@ func (n *node) startAgent(p *pod, standIn bool) {
 		Guard:    g.post,
 		Held:     g.order,
 		NoPods:   !slices.ContainsFunc(n.pods, func(p *pod) bool { return p.present }),
+		StandIn:  standIn,
+		Crashes:  len(g.crashes),
+		Handover: g.handover,
+	}
+	if p != nil {
+		start.Self.AgentPod = p.uid
 	}
 	start.Guard.Fenced = g.post.Fenced || g.fired
 	a := &agent{w: w, node: n, pod: p, standIn: standIn, watch: watch{behind: true}}
@@ -63,24 +75,29 @@ func (n *node) startAgent(p *pod, standIn bool) {
 			a.step()
 		}
 	}
-	w.detail(n.name, "agent starts in %s: stand-in %t, disk %t, guard %+v", p.uid, standIn, start.Stored != nil, start.Guard)
+	w.detail(n.name, "agent starts in %q: stand-in %t, disk %t, guard %+v", start.Self.AgentPod, standIn, start.Stored != nil, start.Guard)
 
-	g.crashes = slices.DeleteFunc(g.crashes, func(at time.Duration) bool { return w.now-at > crashWindow })
-	checks := w.upTo(300 * ms)
-	if len(g.crashes) >= crashLoop {
-		a.core.SetUnfit(core.ReasonCrashLoop, "")
-		checks = crashWindow
-	}
-	w.after(checks, func() { a.input(func() { a.core.SetUnfit("", "") }) })
+	a.core.SetSelf(core.Self{NodeUID: n.uid, Zone: n.zone})
+	w.after(w.upTo(300*ms), func() { a.input(a.checkItself) })
 	if n.crashing {
 		w.after(sec+w.upTo(sec), a.crash)
-	}
-	if standIn && !p.present {
-		a.stop(true)
 	}
 	a.gossip()
 	a.follow()
 	a.step()
+}
+
+// faults are those that a script can give an agent.
+var faults = []core.Reason{core.ReasonBadConfig, core.ReasonFenceUnavailable, core.ReasonGuardUnavailable}
+
+func (a *agent) checkItself() {
+	for _, reason := range faults {
+		var problem string
+		if reason == a.node.fault {
+			problem = "the script says so"
+		}
+		a.core.SetFault(a.now(), reason, problem)
+	}
 }
 
 func (a *agent) now() core.Instant { return a.node.clock.read(a.w.now) }
@@ -115,6 +132,7 @@ func (a *agent) stepAfterPacket() {
 
 func (a *agent) step() {
 	n, g := a.node, &a.node.guard
+	a.core.SetDemands(a.now(), core.Demands{Restraint: a.restraint(), Request: a.ordered})
 	out := a.core.Step(a.now())
 	n.watchDeadline()
 	if g.fired && !out.Guard.Fenced {
@@ -127,11 +145,13 @@ func (a *agent) step() {
 		a.w.checkFence(n)
 	}
 	g.post, g.order, g.onExpiry, g.fired = out.Guard, out.Order, out.OnExpiry, false
+	g.handover = out.Handover
+	n.postLapse(out.Lapse)
 	n.fence.enforce(n, out.Order, a)
 	n.watchDeadline()
 	a.carryOut(&out)
 
-	if a.stopping && a.core.Done(a.now()) {
+	if out.Exit {
 		a.exit()
 	} else if at := max(n.clock.when(out.Wake), a.w.now+1); a.wakeAt <= a.w.now || at < a.wakeAt {
 		a.wakeAt = at
@@ -139,17 +159,12 @@ func (a *agent) step() {
 	}
 }
 
-func (a *agent) stop(podGone bool) {
-	a.stopping = true
-	a.core.Stop(podGone)
-}
-
-// terminate is SIGTERM.
-func (a *agent) terminate() {
-	if !a.stopping {
-		a.stopping = true
-		a.w.after(stopTime, a.exit)
-		a.input(func() { a.stop(false) })
+// terminate is SIGTERM, and after the grace period SIGKILL.
+func (a *agent) terminate(grace time.Duration) {
+	if !a.signalled {
+		a.signalled = true
+		a.w.after(grace, a.crash)
+		a.input(func() { a.core.Signal(a.now()) })
 	}
 }
 

@@ -12,7 +12,7 @@ func (a *author) chaos() {
 		if restore && i == backupAt {
 			a.line("backup")
 		}
-		pick(a, a.cutFault, a.cutFault, a.networkFault, a.apiFault, a.apiFault, a.nodeFault, a.nodeFault, a.replicaFault, a.change, a.repair)()
+		pick(a, a.cutFault, a.cutFault, a.networkFault, a.apiFault, a.apiFault, a.nodeFault, a.nodeFault, a.replicaFault, a.change, a.operate, a.repair)()
 		a.wait(pick(a, 100*ms, t.Suspect, t.Term, 2*t.Term))
 	}
 	if restore {
@@ -42,7 +42,7 @@ func (a *author) siege() {
 	}
 	for range 8 + a.IntN(14) {
 		juror := a.anyNode()
-		switch a.IntN(16) {
+		switch a.IntN(18) {
 		case 0, 1, 2:
 			a.line("api %s %s", pick(a, accessRefuse, accessRefuse, accessCut, accessMute, accessUnacked, accessLate, accessSlow, accessFlaky), v)
 		case 3, 4, 5:
@@ -59,6 +59,8 @@ func (a *author) siege() {
 			a.line("%s %s", pick(a, "crash", "wipe", "disk hang", "disk fail", "api refuse", "api late", "rollout", "delete-lease", "garble-lease"), pick(a, juror, v))
 		case 13:
 			a.line("%s %s", pick(a, "profile brisk", "profile relaxed", "dry-run on", "dry-run off", "hang", "wake"), v)
+		case 15, 16:
+			a.line("%s %s", pick(a, "rollout", "force-delete", "signal", "no-image", "disarm", "arm", "request", "withdraw"), v)
 		case 14:
 			a.line("power-off %s", v)
 			a.wait(t.Term)
@@ -136,7 +138,7 @@ func (a *author) change() {
 	case 2:
 		a.line("rollout %s", a.some())
 	case 3:
-		a.line("%s", pick(a, "uninstall", "clock-step 1h "+a.some(), "evict a", "evict b"))
+		a.line("%s", pick(a, "uninstall", "uninstall 10s", "clock-step 1h "+a.some(), "evict a", "evict b"))
 	case 4:
 		n := a.anyNode()
 		a.line("leave %s", n)
@@ -148,6 +150,25 @@ func (a *author) change() {
 		a.line("%s %s", pick(a, "delete-lease", "delete-lease", "garble-lease"), a.some())
 	default:
 		a.line("mode %s %s", pick(a, "a", "b"), a.mode())
+	}
+}
+
+// operate does what operators do to picket itself. Their word that a node is off is true when they give it.
+func (a *author) operate() {
+	switch a.IntN(8) {
+	case 0:
+		a.line("power-off %s", a.victim)
+		a.line("release %s", a.victim)
+		a.wait(4 * a.timing.Term)
+		a.line("power-on %s", a.victim)
+	case 1:
+		a.line("link %s %v", pick(a, "a", "b"), ms+a.upTo(2*a.timing.Term))
+	case 2:
+		a.line("fault %s %s", pick(a, faults...), a.some())
+	case 3, 4:
+		a.line("%s %s", pick(a, "request", "request", "withdraw"), pick(a, a.victim, a.anyNode()))
+	default:
+		a.line("%s %s", pick(a, "disarm", "arm", "signal", "force-delete", "no-image"), a.some())
 	}
 }
 

@@ -152,11 +152,11 @@ func (w *world) restored(p *pod) {
 // unwell says what keeps the cluster from being whole, or nothing.
 func (w *world) unwell() string {
 	for _, n := range w.nodes {
-		switch lease := n.object.readable(); {
+		switch lease, own := n.object.readable(), n.agentPod(); {
 		case !n.member:
-		case lease == nil || n.agent == nil || n.agent.standIn || n.agent.stopping || lease.AgentPod != n.agent.pod.uid:
+		case lease == nil || n.agent == nil || n.agent.standIn || n.agent.core.Situation().Stopping:
 			return string(n.name) + " has no agent or no Lease"
-		case n.agent.pod.object.terminating:
+		case own == nil || own.object.terminating || lease.AgentPod != own.uid:
 			return string(n.name) + " is in the middle of a rollout"
 		case lease.State != core.Armed || !n.guard.post.Armed || lease.BootID != n.bootID:
 			return string(n.name) + " is not armed"

@@ -104,7 +104,7 @@ func (c *command) start() {
 }
 
 func (c *command) expect() {
-	switch oneOf(c, "recovery", "moved", "readmitted", "tainted", "running", "no-fence", "no-mass-fence", "no-release", "anything") {
+	switch oneOf(c, "recovery", "moved", "readmitted", "tainted", "running", "stopped", "no-fence", "no-mass-fence", "no-release", "anything") {
 	case "recovery":
 		c.expectRecovery()
 	case "moved":
@@ -128,6 +128,12 @@ func (c *command) expect() {
 		if !slices.ContainsFunc(c.workloads, func(l *workload) bool { return l.name == name && l.pods[0].process == running }) {
 			c.fail(ErrMassFence, "the first pod of %s does not run", name)
 		}
+	case "stopped":
+		c.withPod(c.word(), func(p *pod) {
+			if p.process == running {
+				c.fail(ErrOverlap, "%s runs", p.uid)
+			}
+		})
 	case "no-fence":
 		c.noFence = true
 	case "no-mass-fence":
@@ -165,6 +171,9 @@ func (w *world) heal() {
 	w.net = network{spare: w.net.spare}
 	w.apiUp()
 	w.uninstalled = false
+	for _, l := range w.workloads {
+		l.linkEnds = 0
+	}
 	for _, r := range w.replicas {
 		*r.access, r.watch.lag = accessOK, 0
 		r.resume()
@@ -172,6 +181,9 @@ func (w *world) heal() {
 	for _, n := range w.nodes {
 		n.access, n.disk.state, n.watchLag, n.crashing = accessOK, diskOK, 0, false
 		n.kubelet.stopped, n.kubelet.watch.lag = false, 0
+		n.noImage, n.suspended, n.requested = false, false, false
+		n.tellAgent()
+		n.setFault("")
 		n.setStuck(false)
 		n.setStorageHangs(false)
 		n.powerOn()
@@ -185,6 +197,13 @@ func (w *world) heal() {
 func (w *world) apiUp() {
 	if w.api.down {
 		w.api.down, w.api.upAt = false, w.now
+	}
+}
+
+func (n *node) setFault(reason core.Reason) {
+	changed := n.fault != reason
+	if n.fault = reason; changed && n.agent != nil {
+		n.agent.input(n.agent.checkItself)
 	}
 }
 

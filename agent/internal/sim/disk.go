@@ -31,12 +31,15 @@ func (a *agent) save(state core.Stored) {
 		case d.state == diskHang:
 			w.after(sec, finish)
 		default:
-			ok := d.state != diskFail
-			if ok || w.chance(50) {
+			var problem string
+			if d.state == diskFail {
+				problem = "the disk fails"
+			}
+			if problem == "" || w.chance(50) {
 				d.stored = &state
 			}
 			a.saving = nil
-			a.input(func() { a.core.Saved(a.now(), ok) })
+			a.input(func() { a.core.Saved(a.now(), problem) })
 		}
 	}
 	w.after(ms+w.upTo(30*ms), finish)

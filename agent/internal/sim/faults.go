@@ -103,7 +103,24 @@ func (c *command) breakNode(verb string) bool {
 		hangs := oneOf(c, "hang", "ok") == "hang"
 		c.each(func(n *node) { n.setStorageHangs(hangs) })
 	case "systemd":
-		c.each(func(n *node) { n.systemd = true })
+		c.each(func(n *node) {
+			if c.now > 0 {
+				c.reject(verb)
+			}
+			n.systemd = true
+			n.startAgent(nil, false)
+		})
+	case "signal":
+		c.eachAgent(func(a *agent) {
+			if !a.standIn {
+				a.terminate(gracePeriod)
+			}
+		})
+	case "fault":
+		reason := oneOf(c, faults...)
+		c.each(func(n *node) { n.setFault(reason) })
+	case "no-image":
+		c.each(func(n *node) { n.noImage = true })
 	case "power-off":
 		c.each((*node).powerOff)
 	case "power-on":
@@ -129,6 +146,16 @@ func (c *command) breakNode(verb string) bool {
 	return true
 }
 
+// ask changes what the API says that operators want of some nodes.
+func (c *command) ask(change func(*node)) {
+	c.each(func(n *node) {
+		if !c.api.down {
+			change(n)
+			n.tellAgent()
+		}
+	})
+}
+
 // administer does what operators do. What needs the API does nothing while that is down.
 func (c *command) administer(verb string) bool {
 	switch verb {
@@ -145,8 +172,29 @@ func (c *command) administer(verb string) bool {
 			}
 		})
 	case "uninstall":
-		c.uninstalled = true
+		c.uninstalled, c.rightsUntil = true, c.now
+		if len(c.words) > 0 {
+			c.rightsUntil += c.duration()
+		}
 		c.reconcile()
+	case "force-delete":
+		c.each(func(n *node) {
+			if p := n.agentPod(); p != nil && !c.api.down {
+				p.remove()
+			}
+		})
+	case "disarm", "arm":
+		c.ask(func(n *node) { n.suspended = verb == "disarm" })
+	case "request", "withdraw":
+		c.ask(func(n *node) { n.requested = verb == "request" })
+	case "release":
+		c.each(c.releasePoweredOff)
+	case "link":
+		name, term := c.word(), c.duration()
+		c.withPod(name, func(p *pod) {
+			c.linked, p.workload.linkEnds = true, c.now+term
+			p.node.tellAgent()
+		})
 	case "leave":
 		c.each((*node).leave)
 	case "join":

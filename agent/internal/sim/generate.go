@@ -118,6 +118,9 @@ func (a *author) cluster(least int) {
 		options += " zones " + pick(a, "a,b", "a,b,c", "a,a,b")
 	}
 	a.line("cluster %d %s%s", a.size, profile, options)
+	if a.oneIn(4) {
+		a.line("systemd %s", pick(a, "all", a.victim))
+	}
 	a.line("pod a %s", a.victim)
 	a.line("pod b %s %s%s", a.victim, a.mode(), pick(a, "", " volume", " volume", " share", " disk"))
 	a.line("pod c %s %s%s", pick(a, a.victim, a.anyNode()), a.mode(), pick(a, "", " volume", " share", " opaque", " bare"))
@@ -141,7 +144,7 @@ func (a *author) failover() {
 		a.line("run %v", 3*a.timing.Term)
 		a.line("expect recovery")
 	}
-	fault := pick(a, "isolate", "isolate", "split", "api cut", "api mute", "kubelet stop", "power-off", "hang", "drop all")
+	fault := pick(a, "isolate", "isolate", "split", "api cut", "api mute", "kubelet stop", "power-off", "hang", "drop all", "request")
 	a.line("%s %s", fault, a.victim)
 	if fault == "isolate" && a.oneIn(2) {
 		a.wait(2 * a.timing.Term)

@@ -14,6 +14,8 @@ const timeToStop = 250 * ms
 type guard struct {
 	post            core.Guard
 	order, onExpiry core.Order
+	lapse           core.Lapse
+	handover        core.Handover
 	// fired means that the guard has fenced, and the agent does not know yet.
 	fired   bool
 	alarmAt time.Duration
@@ -42,9 +44,16 @@ func (n *node) watchDeadline() {
 	}
 }
 
-// replaceAgent starts a stand-in if the node needs an agent and has none.
+// replaceAgent starts a stand-in if the node needs an agent and has none. systemd also starts a real one.
 func (n *node) replaceAgent() {
 	boot := n.bootID
+	if n.systemd {
+		n.w.after(restartDelay, func() {
+			if n.on && n.bootID == boot && (n.agent == nil || n.agent.standIn) {
+				n.startAgent(nil, false)
+			}
+		})
+	}
 	n.w.after(50*ms+n.w.upTo(200*ms), func() {
 		if n.on && n.bootID == boot && n.agent == nil && (n.guard.post.Armed || n.holding()) {
 			n.startAgent(n.guard.pod, true)

@@ -48,10 +48,8 @@ func (s *inspection) do(at stage, serve func() core.Outcome, next func()) {
 }
 
 func (s *inspection) end(outcome core.Outcome) {
-	if s.view.busy = false; s.queue != nil {
-		s.queue.Done(s.now(), s.look, core.LookResult{Outcome: outcome, Facts: s.facts, Plan: s.plan})
-		s.review()
-	}
+	s.queue.Done(s.now(), s.look, core.LookResult{Outcome: outcome, Facts: s.facts, Plan: s.plan})
+	s.review()
 }
 
 func (s *inspection) readNode() {
@@ -151,7 +149,6 @@ func (s *inspection) delete() {
 				s.w.say(s.name, "deletes %s", uid)
 				s.w.checkRelease(p, s.facts.Node.BootID)
 				p.remove()
-				s.view.seen = core.Case{}
 			}
 		}
 		return core.OK

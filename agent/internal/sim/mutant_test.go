@@ -43,7 +43,7 @@ func TestBrokenRules(t *testing.T) {
 			t.Logf("%v%s", m.breaks, verdict)
 		})
 	}
-	for rule := 1; rule <= 19; rule++ {
+	for rule := oddOneOut; rule <= lastRule; rule++ {
 		if !covered[rule] {
 			t.Errorf("nothing breaks rule %d", rule)
 		}

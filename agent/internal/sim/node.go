@@ -52,8 +52,13 @@ type node struct {
 	watchLag time.Duration
 	// crashing makes every agent die soon after its start.
 	crashing bool
-	// systemd starts the agent at boot, before the kubelet.
+	// fault is what is wrong with every agent, and noImage keeps the kubelet from starting one.
+	fault   core.Reason
+	noImage bool
+	// systemd starts the agent at boot, before the kubelet. picket's pod on the node is then its anchor.
 	systemd bool
+	// suspended and requested are what operators have asked of the node, in the API.
+	suspended, requested bool
 	// sent counts its heartbeats and replies.
 	sent int
 	// fencedAt is when it last fenced.
@@ -86,8 +91,8 @@ func (n *node) powerOn() {
 	}
 	n.on, n.bootID, n.clock = true, core.BootID(n.w.unique("boot")), n.w.newClock()
 	n.kubelet.registered, n.kubelet.watch.behind = false, true
-	if anchor := n.agentPod(); n.systemd && anchor != nil {
-		n.startAgent(anchor, false)
+	if n.systemd {
+		n.startAgent(nil, false)
 	}
 }
 
@@ -203,7 +208,7 @@ func (n *node) start(p *pod) {
 	}
 	switch {
 	case p.workload == nil:
-		if n.agent == nil || n.agent.standIn {
+		if !n.systemd && !n.noImage && (n.agent == nil || n.agent.standIn) {
 			n.startAgent(p, false)
 		}
 	case p.process == stopped && !p.spent && n.fence.action(p) == core.Run:
@@ -213,7 +218,11 @@ func (n *node) start(p *pod) {
 
 func (n *node) stop(p *pod) {
 	if a := n.agent; a != nil && a.pod == p && !a.standIn {
-		a.terminate()
+		grace := gracePeriod
+		if !p.seen.exists {
+			grace = forcedGrace
+		}
+		a.terminate(grace)
 		return
 	}
 	if p.process == running && p.seen.exists && n.w.now < p.endAt {
@@ -226,9 +235,6 @@ func (n *node) stop(p *pod) {
 	}
 	p.present, p.mount = false, mount{}
 	n.fence.report(n)
-	if a := n.agent; a != nil && a.pod == p {
-		a.input(func() { a.stop(true) })
-	}
 }
 
 // bound lists the node's pods in the API.

@@ -1,5 +1,11 @@
 package sim
 
+// oddOneOut stands for the rules of that section, which have no numbers.
+const (
+	oddOneOut = 0
+	lastRule  = 20
+)
+
 // mutant breaks one rule of docs/protocol.md, or one part of it.
 type mutant struct {
 	rule int
@@ -87,6 +93,30 @@ var mutants = []mutant{
 	{15, "ignore-the-agents-pod", "agent-stands-down", ErrOverlap, []patch{
 		in("release.go", "func (f Facts) running(uid PodUID) bool {", "OLD; if BROKEN { return true }"),
 	}},
+	{15, "lift-a-fence-on-removal", "removed-while-fenced", ErrOverlap, []patch{
+		in("lifecycle.go", "func (a *Agent) standDownUnheard() {",
+			"OLD; if BROKEN && a.health.refused && a.life.uninstall && a.life.podGone && a.fenced() && a.orders.verified() { a.endFence(a.beatAt) }"),
+	}},
+	{15, "stand-down-on-a-signal", "signal-is-no-removal", ErrOverlap, []patch{
+		in("lifecycle.go", "a.stop(false)", "a.stop(BROKEN)"),
+	}},
+	{15, "stand-down-with-an-anchor", "anchor-not-yet-named", ErrOverlap, []patch{
+		in("lifecycle.go", "a.life.podGone && !a.fenced()", "(a.life.podGone || BROKEN && !a.life.inPod) && !a.fenced()"),
+	}},
+	{15, "ignore-the-anchors-end", "systemd-uninstall", ErrNoRecovery, []patch{
+		in("lifecycle.go", "a.stop(k.pledged)", "if !BROKEN { OLD }"),
+	}},
+	{15, "leave-first", "last-to-leave", ErrMassFence, []patch{
+		in("juror.go", "cannotWrite := refused", "cannotWrite := !BROKEN && refused"),
+	}},
+	{11, "arm-without-the-suspensions", "disarm", ErrMassFence, []patch{
+		in("lifecycle.go", "case l.suspension == nil:", "case l.suspension == nil && !BROKEN:"),
+		in("lifecycle.go", "!a.orders.synced ||", "!BROKEN && OLD"),
+		in("lifecycle.go", "&& !l.anchor.optional", "OLD && !BROKEN"),
+	}},
+	{11, "forget-a-request", "requested", ErrEarlyReturn, []patch{
+		in("demands.go", "d.Request != RequestUnknown", "BROKEN || OLD"),
+	}},
 	{16, "vote-below-what-was-heard", "restore-behind", ErrOverlap, []patch{
 		in("record.go", "return s.Lease == other.Lease", "return !BROKEN && s.Lease == other.Lease"),
 	}},
@@ -117,5 +147,35 @@ var mutants = []mutant{
 	}},
 	{19, "seal-what-no-seal-reaches", "paused-on-a-disk", ErrOverlap, []patch{
 		in("volumes.go", "(v.Direct || stallsAnother)", "(v.Direct && !BROKEN || stallsAnother)"),
+	}},
+	{20, "trust-at-once", "not-powered-off", ErrOverlap, []patch{
+		in("poweroff.go", "case began < c.End:", "case began < c.End && !BROKEN:"),
+	}},
+	{20, "ignore-the-jurors", "not-powered-off", ErrOverlap, []patch{
+		in("poweroff.go", "heard.Kind != 0", "!BROKEN && OLD"),
+	}},
+	{oddOneOut, "never-odd", "lease-lost", ErrNoFailover, []patch{
+		in("oddoneout.go", "if since == 0 || !canJudge {", "if BROKEN || since == 0 || !canJudge {"),
+	}},
+	{oddOneOut, "ask-no-juror", "api-outage", ErrMassFence, []patch{
+		in("oddoneout.go", "return p.wellRuns[kind].covers(q)", "OLD || BROKEN && now.Since(q.since) >= q.wait"),
+	}},
+	{oddOneOut, "silence-is-evidence", "jurors-slow-to-notice", ErrMassFence, []patch{
+		in("oddoneout.go", "return bothLasted && proven", "if BROKEN { return bothLasted }; OLD"),
+	}},
+	{oddOneOut, "proof-from-before-the-last-failure", "api-flaps", ErrMassFence, []patch{
+		in("oddoneout.go", "!q.sampled ||", "BROKEN || OLD"),
+	}},
+	{oddOneOut, "wait-does-not-restart", "last-out-of-an-outage", ErrMassFence, []patch{
+		in("oddoneout.go", "start := max(q.since, a.from)", "OLD; if BROKEN { start = q.since }"),
+	}},
+	{oddOneOut, "believe-an-old-lease", "even-split", ErrMassFence, []patch{
+		in("peers.go", "p.lastSeen = sent", "if BROKEN { p.lastSeen = sent; p.wrote(now, lease) }; OLD"),
+	}},
+	{oddOneOut, "refusal-is-no-answer", "refused-alone", ErrMassFence, []patch{
+		in("permit.go", "if outcome == Refused {", "if outcome == Refused && !BROKEN {"),
+	}},
+	{oddOneOut, "stay-armed-without-gossip", "gossip-blocked", ErrMassFence, []patch{
+		in("oddoneout.go", "alike >= jury.Grants()", "!BROKEN && OLD"),
 	}},
 }

@@ -17,6 +17,8 @@ type workload struct {
 	// A bare workload's pod has no owner.
 	bare     bool
 	priority int32
+	// linkEnds is the end of its permit from another cluster, or zero if it needs none.
+	linkEnds time.Duration
 	pods     []*pod
 }
 

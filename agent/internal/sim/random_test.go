@@ -12,8 +12,14 @@ import (
 	"time"
 )
 
+const defaultRuns = 10_000
+
+// ceiling is what the default seeds have come to. They always take the same course, so any
+// growth comes from a change to the code. A change that must raise a figure says why.
+var ceiling = Tally{Fences: 0, Releases: 0, Excused: 0}
+
 var (
-	runs     = flag.Uint64("runs", 10_000, "how many seeds to run")
+	runs     = flag.Uint64("runs", defaultRuns, "how many seeds to run")
 	from     = flag.Uint64("from", 1, "the first seed")
 	seed     = flag.Uint64("seed", 0, "replay this seed alone")
 	shrunk   = flag.Bool("shrink", false, "with -seed, drop the faults that its failure does not need")
@@ -60,6 +66,10 @@ func TestRandom(t *testing.T) {
 	workers.Wait()
 	t.Logf("%d runs in %v: %.0f simulated hours, %d fences, %d releases, %d overlaps outside the assumptions",
 		done, time.Since(began).Round(time.Second), total.Time.Hours(), total.Fences, total.Releases, total.Excused)
+	grown := total.Fences > ceiling.Fences || total.Releases > ceiling.Releases || total.Excused > ceiling.Excused
+	if grown && *runs == defaultRuns && *from == 1 {
+		t.Errorf("that is more than the ceiling of %d fences, %d releases and %d overlaps", ceiling.Fences, ceiling.Releases, ceiling.Excused)
+	}
 	if len(failed) > 0 {
 		first := slices.Min(failed)
 		t.Logf("for every write, run: go test ./agent/internal/sim -run TestRandom -v -writes -seed %d", first)
@@ -99,8 +109,11 @@ func shrink(script string, seed uint64) string {
 func TestSeedsReplay(t *testing.T) {
 	for seed := range uint64(50) {
 		var first, second strings.Builder
-		_, _ = Play(Generate(seed), Options{Seed: seed, Transcript: &first, Verbose: true})
-		_, _ = Play(Generate(seed), Options{Seed: seed, Transcript: &second, Verbose: true})
+		for _, transcript := range []*strings.Builder{&first, &second} {
+			if _, err := Play(Generate(seed), Options{Seed: seed, Transcript: transcript, Verbose: true}); err != nil {
+				t.Fatalf("seed %d: %v", seed, err)
+			}
+		}
 		if first.String() != second.String() {
 			t.Fatalf("seed %d took two courses", seed)
 		}

@@ -6,9 +6,6 @@ import (
 	"github.com/picket-dev/picket/agent/internal/core"
 )
 
-// lookAgain is how often a replica looks at a Case that has not changed.
-const lookAgain = 2 * sec
-
 // stage names an action before which a replica can be made to stall.
 type stage string
 
@@ -35,10 +32,10 @@ type replica struct {
 	// missed lists the nodes that have changed since the watch last showed them.
 	missed []*node
 	views  []view
-	// queue paces the looks in a fleet. Without one the replica looks at every case
-	// at once, which puts the rules to a harder test.
-	queue    *core.Queue
-	reviewAt time.Duration
+	queue  *core.Queue
+	// The queue rests until reviewAt. reviewDue means that news is waiting for that.
+	reviewAt  time.Duration
+	reviewDue bool
 
 	// trap is where it will stall, and backlog what it will do when it wakes.
 	trap    stage
@@ -46,14 +43,10 @@ type replica struct {
 	backlog []func()
 }
 
-// view is what the replica has been shown of one node, and its latest look at it.
+// view is what the replica has been shown of one node.
 type view struct {
 	shown  nodeObject
 	missed bool
-
-	busy bool
-	at   time.Duration
-	seen core.Case
 	// blocked is the last reason that it gave for releasing nothing.
 	blocked core.Reason
 }
@@ -63,9 +56,7 @@ func (r *replica) restart() {
 	r.core, r.views = core.NewController(r.now()), make([]view, len(r.w.nodes))
 	r.missed, r.stalled, r.backlog = nil, false, nil
 	r.miss(r.w.nodes)
-	if r.w.fleet != nil {
-		r.queue = core.NewQueue(r.core, string(r.name))
-	}
+	r.queue = core.NewQueue(r.core, string(r.name))
 }
 
 func (r *replica) miss(nodes []*node) {
@@ -137,18 +128,17 @@ func (r *replica) follow() {
 func (r *replica) review() {
 	switch {
 	case r.stalled:
-	case r.queue == nil:
-		for _, k := range r.core.Cases(r.now()) {
-			if v := &r.views[r.w.node(k.Node).index]; !v.busy && (v.seen != k || r.w.now-v.at >= lookAgain) {
-				v.busy, v.at, v.seen = true, r.w.now, k
-				r.inspect(core.Look{Case: k})
-			}
-		}
 	case r.w.now >= r.reviewAt:
 		for _, look := range r.queue.Next(r.now()) {
 			r.inspect(look)
 		}
 		r.reviewAt = r.w.now + r.queue.Rest()
+	case !r.reviewDue:
+		r.reviewDue = true
+		r.w.agenda.push(r.reviewAt, func() {
+			r.reviewDue = false
+			r.review()
+		})
 	}
 }
 

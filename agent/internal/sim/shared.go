@@ -59,9 +59,9 @@ func (a *author) shared() {
 			a.line("kubelet stop all")
 			a.wait(3 * core.KubeletSilence)
 		case 6:
-			a.line("%s %s", pick(a, "rollout", "crash", "wipe", "crash-loop"), a.some())
+			a.line("%s %s", pick(a, "rollout", "crash", "wipe", "crash-loop", "signal", "force-delete", "disarm"), a.some())
 		case 7:
-			a.line("uninstall")
+			a.line("uninstall %v", pick(a, 0, a.upTo(sec), a.upTo(t.Grace)))
 		case 8:
 			a.line("%s %s", pick(a, "profile brisk", "profile default", "dry-run on", "delete-lease", "garble-lease", "disk fail", "disk hang"), a.some())
 		case 9:

@@ -17,7 +17,7 @@ func (w *world) tell(n *node, e core.Event) {
 	case w.log == nil:
 	case e.Kind == core.EventVoted:
 		w.say(n.name, "votes on %s", e.Subject)
-	case e.Kind == core.EventJuryChanged:
+	case e.Kind == core.EventJuryChanged || e.Kind == core.EventFault || e.Kind == core.EventUninstall:
 		w.detail(n.name, "%s", e.Kind)
 	case e.Reason == "" || e.Kind == core.EventVerified || e.Kind == core.EventResumed:
 		w.say(n.name, "%s", e.Kind)

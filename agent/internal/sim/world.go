@@ -36,8 +36,12 @@ type world struct {
 	replicas  []*replica
 	workloads []*workload
 	// pods holds every pod that there has been, agents' included.
-	pods        []*pod
+	pods []*pod
+	// In an uninstall, the agents keep their rights until rightsUntil.
 	uninstalled bool
+	rightsUntil time.Duration
+	// linked means that some workload depends on a link.
+	linked bool
 	// lazy agents skip the Step after a packet while their permit is fresh.
 	lazy bool
 	// fleet is nil in a scripted cluster.

@@ -57,77 +57,92 @@ func TestUnconfirmedNodesAreNamedInPlainText(t *testing.T) {
 	}
 }
 
-func silent() sighting {
-	return sighting{
-		nodeUID: "node", bootID: "boot", kubelet: "7", kubeletTerm: 40 * time.Second,
-		lease: core.Lease{UID: "lease", Version: "9", Record: core.Record{
+func silent() core.Sighting {
+	return core.Sighting{
+		NodeUID: "node", BootID: "boot", Kubelet: "7", KubeletTerm: 40 * time.Second,
+		Lease: core.Lease{UID: "lease", Version: "9", Record: core.Record{
 			Self:  core.Self{Node: "x", NodeUID: "node", BootID: "earlier", AgentPod: "agent"},
 			State: core.Armed, Revision: 4, Renewed: 4, Timing: timing, Jury: core.Jury{{Node: "j", ID: "j"}},
 		}},
-		jurors: map[core.NodeName]core.Lease{"j": {Record: core.Record{Renewed: 1, Reports: []core.Report{{Node: "x"}}}}},
+		Jurors: map[core.NodeName]core.Lease{"j": {Record: core.Record{Renewed: 1, Reports: []core.Report{{Node: "x"}}}}},
 	}
 }
 
+const began = core.Instant(time.Hour)
+
+// revocation is what the command writes about a node that stays as it is.
+func revocation(t *testing.T, s core.Sighting) core.Lease {
+	t.Helper()
+	check, _ := core.NewPowerOffCheck(began, s)
+	write, objection := check.Decide(check.End, s)
+	if write == nil {
+		t.Fatal(refusal(objection))
+	}
+	return *write
+}
+
 func TestSignsOfLife(t *testing.T) {
-	juror := func(reason core.Reason, trouble core.Trouble) func(*sighting) {
-		return func(s *sighting) {
-			s.jurors["j"] = core.Lease{Record: core.Record{Renewed: 2, Trouble: trouble, Reports: []core.Report{{Node: "x", Reason: reason}}}}
+	juror := func(reason core.Reason, trouble core.Trouble) func(*core.Sighting) {
+		return func(s *core.Sighting) {
+			s.Jurors["j"] = core.Lease{Record: core.Record{Renewed: 2, Trouble: trouble, Reports: []core.Report{{Node: "x", Reason: reason}}}}
 		}
 	}
 	for name, c := range map[string]struct {
-		change func(*sighting)
+		change func(*core.Sighting)
 		alive  bool
 	}{
-		"only a report from before":        {func(*sighting) {}, false},
-		"the controller writes":            {func(s *sighting) { s.lease.Revision++ }, false},
+		"only a report from before":        {func(*core.Sighting) {}, false},
+		"the controller writes":            {func(s *core.Sighting) { s.Lease.Revision++ }, false},
 		"a juror reports it silent":        {juror(core.ReasonIsolated, 0), false},
 		"a juror hears nobody":             {juror("", core.TroubleGossip), false},
 		"a juror hears it":                 {juror("", 0), true},
 		"a juror hears that it has no API": {juror(core.ReasonLeaseLost, 0), true},
 		"so does one with gossip trouble":  {juror(core.ReasonLeaseLost, core.TroubleGossip), true},
-		"its agent writes":                 {func(s *sighting) { s.lease.Renewed++ }, true},
-		"its Lease is made anew":           {func(s *sighting) { s.lease.UID = "other" }, true},
-		"its kubelet renews":               {func(s *sighting) { s.kubelet = "8" }, true},
-		"it boots":                         {func(s *sighting) { s.bootID = "next" }, true},
+		"its agent writes":                 {func(s *core.Sighting) { s.Lease.Renewed++ }, true},
+		"its Lease is made anew":           {func(s *core.Sighting) { s.Lease.UID = "other" }, true},
+		"its kubelet renews":               {func(s *core.Sighting) { s.Kubelet = "8" }, true},
+		"it boots":                         {func(s *core.Sighting) { s.BootID = "next" }, true},
 	} {
 		s := silent()
 		c.change(&s)
-		if err := errors.Join(s.signOfLife(silent()), s.heard(silent())); errors.Is(err, ErrAlive) != c.alive {
-			t.Errorf("%s: %v", name, err)
+		check, _ := core.NewPowerOffCheck(began, silent())
+		if write, objection := check.Decide(check.End, s); errors.Is(refusal(objection), ErrAlive) != c.alive || (write == nil) != c.alive {
+			t.Errorf("%s: %v, and it writes %+v", name, refusal(objection), write)
 		}
 	}
 }
 
-func TestVigilOutlastsTheSlowestJurorsRenewal(t *testing.T) {
+func TestCheckOutlastsTheSlowestJurorsRenewal(t *testing.T) {
 	s := silent()
-	s.jurors["j"] = core.Lease{Record: core.Record{Timing: core.Timing{Renewal: time.Minute}}}
-	if got := s.vigil(); got != time.Minute+timing.Suspect {
-		t.Errorf("the vigil is %s", got)
+	s.Jurors["j"] = core.Lease{Record: core.Record{Timing: core.Timing{Renewal: time.Minute}}}
+	check, _ := core.NewPowerOffCheck(began, s)
+	if write, _ := check.Decide(check.End-1, s); write != nil || check.End.Since(began) != time.Minute+timing.Suspect {
+		t.Errorf("it takes %s, and before that writes %+v", check.End.Since(began), write)
 	}
 }
 
 func TestWarningNamesWhatIsUnproven(t *testing.T) {
-	vote := func(id core.JurorID, revision core.Revision) func(*sighting) {
-		return func(s *sighting) {
-			s.jurors["j"] = core.Lease{Record: core.Record{Juror: id, Reports: []core.Report{{Node: "x", Vote: core.Stamp{Lease: "lease", Revision: revision}}}}}
+	vote := func(id core.JurorID, revision core.Revision) func(*core.Sighting) {
+		return func(s *core.Sighting) {
+			s.Jurors["j"] = core.Lease{Record: core.Record{Juror: id, Reports: []core.Report{{Node: "x", Vote: core.Stamp{Lease: "lease", Revision: revision}}}}}
 		}
 	}
 	for _, c := range []struct {
-		change func(*sighting)
+		change func(*core.Sighting)
 		want   string
 	}{
-		{func(s *sighting) { s.bootID = "next" }, "has booted"},
-		{func(s *sighting) { s.lease.State = core.Disarmed }, "is disarmed"},
-		{func(s *sighting) { s.lease.Incomplete = true }, "could not stop"},
-		{func(s *sighting) { s.lease.Unfenceable = []core.UnfenceablePod{{UID: "db"}} }, "cannot fence 1 pod"},
+		{func(s *core.Sighting) { s.BootID = "next" }, "has booted"},
+		{func(s *core.Sighting) { s.Lease.State = core.Disarmed }, "is disarmed"},
+		{func(s *core.Sighting) { s.Lease.Incomplete = true }, "could not stop"},
+		{func(s *core.Sighting) { s.Lease.Unfenceable = []core.UnfenceablePod{{UID: "db"}} }, "cannot fence 1 pod"},
 		{vote("j", 3), "0 of the 1 votes"},
 		{vote("successor", 4), "0 of the 1 votes"},
 		{vote("j", 4), "agent is removed"},
 	} {
 		s := silent()
-		s.lease.BootID = s.bootID
+		s.Lease.BootID = s.BootID
 		c.change(&s)
-		if got := s.warning(); !strings.Contains(got, c.want) || !strings.Contains(got, "may run twice") {
+		if got := warning(s); !strings.Contains(got, c.want) || !strings.Contains(got, "may run twice") {
 			t.Errorf("%q does not say %q", got, c.want)
 		}
 	}
@@ -147,7 +162,7 @@ func TestOutputSaysWhenTheSuspensionInForceEnds(t *testing.T) {
 
 func TestRevocationCoversOneRevisionAndOneBoot(t *testing.T) {
 	s := silent()
-	lease, err := codec.DecodeLease(codec.EncodeLease(s.revocation(), noon))
+	lease, err := codec.DecodeLease(codec.EncodeLease(revocation(t, s), noon))
 	if err != nil || lease.UID != "lease" || lease.Version != "9" || lease.Revision != 5 || lease.Renewed != 4 {
 		t.Fatalf("%+v, %v", lease, err)
 	}
@@ -163,16 +178,17 @@ func TestRevocationCoversOneRevisionAndOneBoot(t *testing.T) {
 			t.Errorf("in the boot %q the controller plans %+v", boot, plan)
 		}
 	}
-	if s.lease.Reason = core.ReasonDryRun; s.fit() == nil || s.vigil() != 11500*time.Millisecond {
-		t.Errorf("a dry run is refused with %v; the vigil is %s", s.fit(), s.vigil())
+	s.Lease.Reason = core.ReasonDryRun
+	if check, objection := core.NewPowerOffCheck(began, s); refusal(objection) == nil || check.End.Since(began) != 11500*time.Millisecond {
+		t.Errorf("a dry run is refused with %v; the check takes %s", refusal(objection), check.End.Since(began))
 	}
 }
 
 func TestRevocationVouchesForQueuedWritesToo(t *testing.T) {
 	s := silent()
-	s.lease.Spared, s.lease.Unfenceable = []core.PodUID{"db"}, []core.UnfenceablePod{{UID: "db", Reason: core.ReasonNoShutdown}}
-	s.lease.Stuck = []core.StuckVolume{{Volume: "pv-1"}}
-	lease := s.revocation()
+	s.Lease.Spared, s.Lease.Unfenceable = []core.PodUID{"db"}, []core.UnfenceablePod{{UID: "db", Reason: core.ReasonNoShutdown}}
+	s.Lease.Stuck = []core.StuckVolume{{Volume: "pv-1"}}
+	lease := revocation(t, s)
 	if fate := core.Forecast(core.Pod{UID: "db", Mode: core.ModeFence, Owned: true, HasVolume: true}, lease.Record); !fate.Released || len(lease.Stuck) > 0 {
 		t.Errorf("the pod's fate is %+v, and %v are still stuck", fate, lease.Stuck)
 	}

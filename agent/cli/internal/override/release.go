@@ -17,7 +17,7 @@ import (
 
 // Watching is told how long the watch for signs of life takes, and what is at stake,
 // while there is still time to interrupt it.
-type Watching func(vigil time.Duration, warning string)
+type Watching func(lasts time.Duration, warning string)
 
 // revoked is a revocation that has committed, and the warning that stood at the time.
 type revoked struct {
@@ -26,47 +26,42 @@ type revoked struct {
 }
 
 // revoke watches the node for signs of life, and if it gives none revokes its Lease.
-// The operator's word is stored nowhere: it is spent on this one conditional write,
-// or lapses.
 func (c Cluster) revoke(ctx context.Context, node core.NodeName, watching Watching) (revoked, error) {
 	first, err := c.sight(ctx, node, true)
-	if err == nil {
-		err = first.fit()
-	}
 	if err != nil {
 		return revoked{}, err
 	}
-	watching(first.vigil(), first.warning())
-	for end := clock.Now().Add(first.vigil()); ; {
-		if !clock.Sleep(ctx, pollPause) {
-			return revoked{}, ctx.Err()
-		}
-		over := clock.Now() >= end
-		// One deadline covers the last look and the write, so stale evidence is never acted on.
-		request, cancel := context.WithTimeout(ctx, requestTimeout)
-		lease, err := c.look(request, first, over)
-		cancel()
+	now := clock.Now()
+	check, objection := core.NewPowerOffCheck(now, first)
+	if err := refusal(objection); err != nil {
+		return revoked{}, err
+	}
+	watching(check.End.Since(now), warning(first))
+	for clock.Sleep(ctx, pollPause) {
 		// After a conflict, the next look shows whether it was the node that wrote.
-		if err != nil && kube.Classify(err) != kube.Conflict || err == nil && over {
-			return lease, err
+		done, err := c.look(ctx, node, check)
+		if goesOn := err == nil && done.UID == ""; !goesOn && kube.Classify(err) != kube.Conflict {
+			return done, err
 		}
 	}
+	return revoked{}, ctx.Err()
 }
 
-// look compares the node with how it first was, and at the end of the vigil revokes its Lease.
-func (c Cluster) look(ctx context.Context, first sighting, over bool) (revoked, error) {
-	s, err := c.sight(ctx, first.lease.Node, over)
-	if err == nil {
-		err = s.signOfLife(first)
-	}
-	if err != nil || !over {
+// look takes one sighting, and writes the revocation if the check allows it. One deadline
+// covers both, so stale evidence is never acted on.
+func (c Cluster) look(ctx context.Context, node core.NodeName, check core.PowerOffCheck) (revoked, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	began := clock.Now()
+	s, err := c.sight(ctx, node, began >= check.End)
+	if err != nil {
 		return revoked{}, err
 	}
-	if err := s.heard(first); err != nil {
-		return revoked{}, err
+	lease, objection := check.Decide(began, s)
+	if lease == nil {
+		return revoked{}, refusal(objection)
 	}
-	lease := s.revocation()
-	switch _, err := c.Client.Leases(c.Namespace).Update(ctx, codec.EncodeLease(lease, time.Now())); kube.Classify(err) {
+	switch _, err := c.Client.Leases(c.Namespace).Update(ctx, codec.EncodeLease(*lease, time.Now())); kube.Classify(err) {
 	case kube.OK:
 	case kube.Failed:
 		return revoked{}, errors.Join(fmt.Errorf("revoking its Lease: %w", err), errUnsure)
@@ -75,39 +70,39 @@ func (c Cluster) look(ctx context.Context, first sighting, over bool) (revoked, 
 	}
 	events.Send(ctx, c.Client, "picket-cli", events.Event{
 		Node: lease.Node, NodeUID: lease.NodeUID, Warning: true, Reason: "Revoked",
-		Message: "An operator has confirmed that it is powered off. Revoked its Lease to release its pods. " + s.warning(),
+		Message: "An operator has confirmed that it is powered off. Revoked its Lease to release its pods. " + warning(s),
 	})
-	return revoked{lease, s.warning()}, nil
+	return revoked{*lease, warning(s)}, nil
 }
 
 // sight reads the node's own Lease after its Node and its kubelet's (rule 14).
-func (c Cluster) sight(ctx context.Context, name core.NodeName, withJurors bool) (sighting, error) {
+func (c Cluster) sight(ctx context.Context, name core.NodeName, withJurors bool) (core.Sighting, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	node, err := c.Client.Nodes().Get(ctx, string(name))
 	if err != nil {
-		return sighting{}, fmt.Errorf("reading its Node: %w", err)
+		return core.Sighting{}, fmt.Errorf("reading its Node: %w", err)
 	}
-	s := sighting{nodeUID: core.NodeUID(node.UID), bootID: core.BootID(node.Status.NodeInfo.BootID), jurors: map[core.NodeName]core.Lease{}}
+	s := core.Sighting{NodeUID: core.NodeUID(node.UID), BootID: core.BootID(node.Status.NodeInfo.BootID), Jurors: map[core.NodeName]core.Lease{}}
 	switch kubelet, err := c.Client.Leases(corev1.NamespaceNodeLease).Get(ctx, string(name)); kube.Classify(err) {
 	case kube.OK:
-		s.kubelet = kubelet.ResourceVersion
+		s.Kubelet = kubelet.ResourceVersion
 		if seconds := kubelet.Spec.LeaseDurationSeconds; seconds != nil {
-			s.kubeletTerm = time.Duration(*seconds) * time.Second
+			s.KubeletTerm = time.Duration(*seconds) * time.Second
 		}
 	case kube.NotFound:
 	default:
 		return s, fmt.Errorf("reading its kubelet's Lease: %w", err)
 	}
-	if s.lease, err = c.lease(ctx, name); kube.Classify(err) == kube.NotFound {
+	if s.Lease, err = c.lease(ctx, name); kube.Classify(err) == kube.NotFound {
 		return s, fmt.Errorf("it has no Lease in %s, so picket cannot release it; use the taint node.kubernetes.io/out-of-service", c.Namespace)
 	} else if err != nil || !withJurors {
 		return s, err
 	}
-	for _, seat := range s.lease.Jury {
+	for _, seat := range s.Lease.Jury {
 		switch juror, err := c.lease(ctx, seat.Node); {
 		case err == nil:
-			s.jurors[seat.Node] = juror
+			s.Jurors[seat.Node] = juror
 		case kube.Classify(err) != kube.NotFound && juror.UID == "":
 			return s, err
 		}

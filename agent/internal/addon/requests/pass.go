@@ -37,7 +37,7 @@ type round struct {
 // pass frees the slots that no request needs, then serves the requests, oldest first. It
 // returns when the next is due.
 func (c *clerk) pass(ctx context.Context) (time.Duration, error) {
-	r := &round{clerk: c, policy: c.Policy(), pause: calmPause}
+	r := &round{clerk: c, policy: c.policy(), pause: calmPause}
 	if err := r.open(ctx); err != nil || r.ledger == nil {
 		return r.pause, err
 	}

@@ -108,7 +108,7 @@ func (c *clerk) announce(node string, uid types.UID, e event, message string) {
 	}
 	c.Log.Log(context.Background(), level, message, "node", node, "event", e)
 	c.metrics.events.WithLabelValues(string(e)).Inc()
-	c.events.Record(events.Event{
+	c.Events.Record(events.Event{
 		Node: core.NodeName(node), NodeUID: core.NodeUID(uid), Warning: level > slog.LevelInfo, Reason: string(e), Message: message,
 	})
 }

@@ -3,16 +3,14 @@ package requests
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"math/rand/v2"
 	"runtime/debug"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/picket-dev/picket/agent/internal/api/events"
+	"github.com/picket-dev/picket/agent/internal/addon"
 	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/config"
@@ -28,41 +26,27 @@ const (
 	leastPause = 100 * time.Millisecond
 )
 
-// Options is what one replica needs.
-type Options struct {
-	// Client should serve nothing else, so that a release never waits behind a request.
-	Client    *kube.Client
-	Namespace string
-	Policy    func() config.Requests
-	Registry  prometheus.Registerer
-	Log       *slog.Logger
-}
-
 // clerk is one replica's dealings with requests. All that matters is in the API, so
 // replicas need no leader, and any of them may stall or die between two calls.
 type clerk struct {
-	Options
+	addon.Host
+	policy  func() config.Requests
 	all     kube.Resource[Request]
-	events  *events.Recorder
 	metrics *metrics
 	// judged says when the budget last gave its verdict on each request. Only one
 	// goroutine uses it.
 	judged map[types.UID]judgement
 }
 
-func newClerk(o Options) (*clerk, error) {
-	all, err := API(o.Client, metav1.NamespaceAll)
-	return &clerk{
-		Options: o, all: all, events: events.NewRecorder(o.Client, "picket-controller", o.Log),
-		metrics: newMetrics(o.Registry), judged: map[types.UID]judgement{},
-	}, err
-}
-
-// Run deals with requests until ctx ends. It waits for a CRD or a right that is missing.
-func Run(ctx context.Context, o Options) error {
-	c, err := newClerk(o)
+// InController deals with requests until ctx ends. It waits for a CRD or a right that is missing.
+func InController(ctx context.Context, host addon.Host, currentConfig func() config.Config) error {
+	all, err := API(host.Client, metav1.NamespaceAll)
 	if err != nil {
 		return err
+	}
+	c := &clerk{
+		Host: host, policy: func() config.Requests { return currentConfig().Requests },
+		all: all, metrics: newMetrics(host.Registry), judged: map[types.UID]judgement{},
 	}
 	changed := make(chan struct{}, 1)
 	wake := func(*Request) {
@@ -71,7 +55,6 @@ func Run(ctx context.Context, o Options) error {
 		default:
 		}
 	}
-	go c.events.Run(ctx)
 	go c.all.Mirror(ctx, metav1.ListOptions{}, kube.Handler[Request]{Replace: func([]*Request) { wake(nil) }, Update: wake, Delete: wake})
 
 	for told := ""; clock.Sleep(ctx, leastPause); {
