@@ -1,5 +1,10 @@
 // Package config reads picket's settings. A file is either accepted whole, with
 // timings that are safe together, or refused with the line at fault.
+//
+// [Parse] works in three steps. The YAML library parses the text (document.go).
+// Each key and value is checked against the struct tags of the type file, and
+// respelled as the library expects it (schema.go, scalars.go). The library then
+// decodes the result, and the settings are checked against each other (file.go).
 package config
 
 import (

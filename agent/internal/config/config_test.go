@@ -85,12 +85,14 @@ func TestEncodingsReadTheSame(t *testing.T) {
 		"CR":               strings.ReplaceAll(text, "\n", "\r"),
 		"UTF-16LE":         wide(binary.LittleEndian, "\ufeff"+crlf),
 		"UTF-16BE":         wide(binary.BigEndian, "\ufeff"+text),
-		"UTF-16, no mark":  wide(binary.LittleEndian, text),
 		"separators":       "---\n" + text + "---\n# nothing more\n",
 		"upper-case value": regexp.MustCompile(`fast|true|strict|exempt|monitoring|example|\b\d+m?s`).ReplaceAllStringFunc(text, strings.ToUpper),
 	} {
 		t.Run(name, func(t *testing.T) { same(t, parse(t, text), parse(t, variant)) })
 	}
+	// Without a mark, nothing says that a file is UTF-16.
+	refused(t, wide(binary.LittleEndian, text), 1, "save the file as UTF-8")
+	refused(t, wide(binary.BigEndian, text), 1, "save the file as UTF-8")
 }
 
 // spellings maps a text to a plainer one that means the same.
@@ -101,6 +103,9 @@ var spellings = map[string]string{
 	"rules:\napiServers:\nwatchdog:\nruntimeSocket:\n": "",
 
 	`dryRun: "Yes"`:                          "dryRun: true",
+	"gossipPort: 0100":                       "gossipPort: 100",
+	"link:\n  multiKueue:\n":                 "link: {multiKueue: {}}",
+	"requests:\n  etcd:\n":                   "",
 	"dryRun: off":                            "dryRun: false",
 	"term: 7.5 s":                            "term: 7500ms",
 	"{\n\t\"gossipPort\": \"80\"\n}":         "gossipPort: 80",
@@ -156,6 +161,7 @@ func TestLoad(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	f.Add(read(f, "testdata/full.yaml"))
+	f.Add(read(f, "testdata/addons.yaml"))
 	for text := range spellings {
 		f.Add(text)
 	}

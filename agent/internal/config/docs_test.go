@@ -2,6 +2,7 @@ package config
 
 import (
 	"fmt"
+	"reflect"
 	"regexp"
 	"strings"
 	"testing"
@@ -31,13 +32,16 @@ func TestReferenceMatchesTheCode(t *testing.T) {
 	}
 	for _, profile := range []Profile{ProfileFast, ProfileDefault, ProfileRelaxed} {
 		row := fmt.Sprintf("| `%s` |", profile)
-		for _, key := range timingKeys(new(profile.Timing())) {
-			row += fmt.Sprintf(" %v |", *key.value)
+		for _, value := range reflect.ValueOf(timings(profile.Timing())).Fields() {
+			row += fmt.Sprintf(" %v |", value)
 		}
 		rows = append(rows, row)
 	}
-	for _, key := range timingKeys(new(Default().Timing)) {
-		rows = append(rows, strings.ReplaceAll(fmt.Sprintf("| `%s` | %v to %v |", key.name, key.min, key.max), "m0s", "m"))
+	for field := range reflect.TypeFor[timings]().Fields() {
+		key := field.Tag.Get("yaml")
+		_, err := Parse([]byte(key + ": 0s"))
+		_, limits, _ := strings.Cut(fmt.Sprint(err), "out of range; use ")
+		rows = append(rows, strings.ReplaceAll(fmt.Sprintf("| `%s` | %s |", key, limits), "m0s", "m"))
 	}
 	text := read(t, reference)
 	for _, row := range rows {

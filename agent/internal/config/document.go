@@ -1,25 +1,25 @@
 package config
 
 import (
-	"bytes"
-	"encoding/binary"
 	"errors"
 	"io"
 	"regexp"
 	"slices"
+	"sort"
 	"strings"
 	"unicode"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
+	encoding "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // maxSize bounds a file, and also what its aliases expand to.
 const maxSize = 256 << 10
 
-// document returns the root of the file's one YAML document, or nil when the
-// file holds nothing but comments and separators.
+// document returns the root of the file's one YAML document. A file that holds
+// nothing but comments and separators gives an empty mapping.
 func document(data []byte) (*yaml.Node, error) {
 	if len(data) > maxSize {
 		return nil, errorAt(1, "the file is over %d KiB; is it picket's config?", maxSize>>10)
@@ -28,43 +28,46 @@ func document(data []byte) (*yaml.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	var root *yaml.Node
+	docs, err := documents(text)
+	switch {
+	case err != nil:
+		return nil, syntaxError(text, err)
+	case len(docs) == 0:
+		return &yaml.Node{Kind: yaml.MappingNode}, nil
+	case len(docs) > 1:
+		return nil, errorAt(docs[1].Line, `a second document starts here; remove the "---" and keep all settings in one`)
+	}
+	return docs[0].Content[0], nil
+}
+
+// documents returns the documents that are not empty.
+func documents(text string) (docs []yaml.Node, _ error) {
 	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
 		var doc yaml.Node
 		switch err := decoder.Decode(&doc); {
 		case errors.Is(err, io.EOF):
-			return root, nil
+			return docs, nil
 		case err != nil:
-			return nil, syntaxError(text, err)
-		case len(doc.Content) == 0 || isNull(doc.Content[0]):
-		case root != nil:
-			return nil, errorAt(doc.Line, `a second document starts here; remove the "---" and keep all settings in one`)
-		default:
-			root = doc.Content[0]
+			return nil, err
+		case len(doc.Content) > 0 && !isNull(doc.Content[0]):
+			docs = append(docs, doc)
 		}
 	}
 }
 
-// plainText returns the file as UTF-8 with LF line ends. It also finds the
-// characters that the YAML parser would refuse without naming a line.
+// plainText returns the file as UTF-8 with LF line ends. It refuses the characters
+// that the YAML library would misread, or would refuse without naming a line.
 func plainText(data []byte) (string, error) {
-	text := string(data)
-	if order := utf16Order(data); order != nil {
-		if len(data)%2 != 0 {
-			return "", errorAt(1, "the file looks like UTF-16 but ends in half a character; save it as UTF-8")
-		}
-		units := make([]uint16, len(data)/2)
-		for i := range units {
-			units[i] = order.Uint16(data[2*i:])
-		}
-		text = string(utf16.Decode(units))
+	text, _, err := transform.String(encoding.BOMOverride(transform.Nop), string(data))
+	if err != nil {
+		return "", errorAt(1, "%v; save the file as UTF-8", err)
 	}
-	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimLeft(text, "\ufeff"))
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
 	for i, line := range strings.Split(text, "\n") {
-		if !utf8.ValidString(line) {
-			return "", errorAt(i+1, "this line is not valid UTF-8; save the file as UTF-8")
-		}
 		beforeComment, _, _ := strings.Cut(line, "#")
+		if !utf8.ValidString(line) || strings.ContainsRune(line, 0) || strings.ContainsRune(beforeComment, utf8.RuneError) {
+			return "", errorAt(i+1, "this line is not valid UTF-8, or UTF-16 with a byte-order mark; save the file as UTF-8")
+		}
 		for at, r := range line {
 			if forbidden(r) || at < len(beforeComment) && passesForSpace(r) {
 				return "", errorAt(i+1, "this line holds the invisible character %U; remove it, or type a plain space", r)
@@ -82,19 +85,6 @@ func forbidden(r rune) bool {
 // passesForSpace finds what comes with text pasted from a web page.
 func passesForSpace(r rune) bool { return r != ' ' && unicode.In(r, unicode.Zs, unicode.Cf) }
 
-// utf16Order recognises UTF-16 by its mark, or by a first character in ASCII.
-func utf16Order(data []byte) binary.ByteOrder {
-	switch {
-	case len(data) < 2:
-		return nil
-	case bytes.HasPrefix(data, []byte{0xff, 0xfe}), data[0] != 0 && data[1] == 0:
-		return binary.LittleEndian
-	case bytes.HasPrefix(data, []byte{0xfe, 0xff}), data[0] == 0 && data[1] != 0:
-		return binary.BigEndian
-	}
-	return nil
-}
-
 var (
 	parserPrefix = regexp.MustCompile(`^yaml: (line \d+: )?`)
 	gluedValue   = regexp.MustCompile(`^ *[A-Za-z]+[:=]\S`)
@@ -106,33 +96,17 @@ var (
 // that fails in the same way.
 func syntaxError(text string, err error) error {
 	all := strings.SplitAfter(text, "\n")
-	low, high := 1, len(all)
-	for low < high {
-		mid := (low + high) / 2
-		if partial := firstError(strings.Join(all[:mid], "")); partial.Error() == err.Error() {
-			high = mid
-		} else {
-			low = mid + 1
-		}
-	}
-	if tabIndent.MatchString(all[low-1]) {
-		return errorAt(low, "this line is indented with a tab, which YAML forbids; use spaces")
+	line := sort.Search(len(all), func(n int) bool {
+		_, partial := documents(strings.Join(all[:n], ""))
+		return partial != nil && partial.Error() == err.Error()
+	})
+	if tabIndent.MatchString(all[line-1]) {
+		return errorAt(line, "this line is indented with a tab, which YAML forbids; use spaces")
 	}
 	// "key:value" is valid text to YAML, which then fails at a later key.
-	if i := slices.IndexFunc(all[:low], gluedValue.MatchString); i >= 0 {
+	if i := slices.IndexFunc(all[:line], gluedValue.MatchString); i >= 0 {
 		return errorAt(i+1, `write this line as "key: value", with a colon and a space`)
 	}
-	return errorAt(low, "not valid YAML: %s; check the indentation, quotes and colons up to this line",
+	return errorAt(line, "not valid YAML: %s; check the indentation, quotes and colons up to this line",
 		parserPrefix.ReplaceAllString(err.Error(), ""))
 }
-
-// firstError returns io.EOF for valid YAML.
-func firstError(text string) error {
-	for decoder := yaml.NewDecoder(strings.NewReader(text)); ; {
-		if err := decoder.Decode(new(yaml.Node)); err != nil {
-			return err
-		}
-	}
-}
-
-func isNull(n *yaml.Node) bool { return n.Kind == yaml.ScalarNode && n.ShortTag() == "!!null" }

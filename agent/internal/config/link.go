@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/labels"
 )
 
@@ -53,8 +54,9 @@ func (t LinkTiming) Shortfall(lag time.Duration) time.Duration {
 // MultiKueue describes the Kueue manager whose workers are linked.
 type MultiKueue struct {
 	// Namespace is Kueue's own. Origin and WorkerLostTimeout repeat its settings.
-	Namespace, Origin string
-	WorkerLostTimeout time.Duration
+	Namespace         string        `yaml:"namespace" is:"namespace"`
+	Origin            string        `yaml:"origin" is:"name"`
+	WorkerLostTimeout time.Duration `yaml:"workerLostTimeout" is:"workerLostTimeout"`
 }
 
 // Partition is an apiserver behind which some of a scheduler's nodes live.
@@ -81,98 +83,66 @@ func (l Link) Downstream() bool { return l.Pods.Selector != nil || len(l.Pods.Na
 // Upstream reports whether there is any link to renew.
 func (l Link) Upstream() bool { return l.MultiKueue != nil || len(l.Partitions) > 0 }
 
-func readLink(v value) (Link, error) {
-	var l Link
-	at, err := v.object(fields{
-		"namespaces": into(&l.Pods.Namespaces, listOf(readNamespace)),
-		"selector":   into(&l.Pods.Selector, readSelector),
-		"term":       into(&l.Timing.Term, durationIn(MinLinkTerm, MaxLinkTerm)),
-		"margin":     into(&l.Timing.Margin, durationIn(time.Second, MaxLinkTerm)),
-		"port":       into(&l.Port, readPort),
-		"multiKueue": into(&l.MultiKueue, readMultiKueue),
-		"partitions": into(&l.Partitions, listOf(readPartition)),
-	})
-	switch {
-	case err != nil:
-		return l, err
-	case at["namespaces"] != 0 && len(l.Pods.Namespaces) == 0:
-		return l, errorAt(at["namespaces"], "namespaces: the list is empty; name one, or remove the key")
-	case !l.Upstream() && at.last("term", "margin", "port") != 0:
-		return l, errorAt(at.last("term", "margin", "port"), "link: term, margin and port are set in the upstream; add multiKueue or partitions, or remove them")
-	case !l.Upstream():
+// linkSection is a [Link] as the file has it.
+type linkSection struct {
+	Namespaces []string           `yaml:"namespaces,flow,omitempty" is:"namespace"`
+	Selector   selector           `yaml:"selector,omitempty" is:"selector"`
+	Term       time.Duration      `yaml:"term,omitempty" is:"linkTerm"`
+	Margin     time.Duration      `yaml:"margin,omitempty" is:"linkMargin"`
+	Port       uint16             `yaml:"port,omitempty" is:"port"`
+	MultiKueue *MultiKueue        `yaml:"multiKueue,omitempty"`
+	Partitions []partitionSection `yaml:"partitions,omitempty"`
+}
+
+type partitionSection struct {
+	Name       string   `yaml:"name" is:"name"`
+	Kubeconfig string   `yaml:"kubeconfig" is:"path"`
+	Nodes      selector `yaml:"nodes" is:"selector"`
+}
+
+func (l Link) section() linkSection {
+	s := linkSection{l.Pods.Namespaces, selector{l.Pods.Selector}, l.Timing.Term, l.Timing.Margin, l.Port, l.MultiKueue, nil}
+	for _, p := range l.Partitions {
+		s.Partitions = append(s.Partitions, partitionSection{p.Name, p.Kubeconfig, selector{p.Nodes}})
+	}
+	return s
+}
+
+// link fills in the defaults, and refuses settings that do not fit together.
+func (s linkSection) link(at *yaml.Node) (Link, error) {
+	l := Link{Pods: Rule{Namespaces: s.Namespaces, Selector: s.Selector.Selector}, MultiKueue: s.MultiKueue}
+	if line := lineOf(at, "namespaces"); line != 0 && len(s.Namespaces) == 0 {
+		return l, errorAt(line, "namespaces: the list is empty; name one, or remove the key")
+	}
+	for i, p := range s.Partitions {
+		if p.Name == "" || p.Kubeconfig == "" {
+			return l, errorAt(under(at, "partitions").Content[i].Line, "partitions: each needs a name, and the path of the kubeconfig that the scheduler uses for it")
+		}
+		if slices.ContainsFunc(l.Partitions, func(other Partition) bool { return other.Name == p.Name }) {
+			return l, errorAt(lineOf(at, "partitions"), "partitions: two are named %s; rename one", p.Name)
+		}
+		if p.Nodes.Selector == nil {
+			p.Nodes.Selector = labels.SelectorFromValidatedSet(labels.Set{PartitionLabel: p.Name})
+		}
+		l.Partitions = append(l.Partitions, Partition{p.Name, p.Kubeconfig, p.Nodes.Selector})
+	}
+	if !l.Upstream() {
+		if line := lineOf(at, "term", "margin", "port"); line != 0 {
+			return l, errorAt(line, "link: term, margin and port are set in the upstream; add multiKueue or partitions, or remove them")
+		}
 		return l, nil
 	}
-	t := &l.Timing
-	t.Term, t.Margin, l.Port = cmp.Or(t.Term, DefaultLinkTerm), cmp.Or(t.Margin, defaultLinkMargin), cmp.Or(l.Port, defaultLinkPort)
-	if least := time.Second + t.Term/100; t.Margin < least {
-		return l, errorAt(at.last("term", "margin"), "link: a margin of %v does not cover the time to pause and the clocks' drift; make it at least %v", t.Margin, least)
+
+	l.Port = cmp.Or(s.Port, defaultLinkPort)
+	l.Timing = LinkTiming{Term: cmp.Or(s.Term, DefaultLinkTerm), Margin: cmp.Or(s.Margin, defaultLinkMargin)}
+	if least := time.Second + l.Timing.Term/100; l.Timing.Margin < least {
+		return l, errorAt(lineOf(at, "term", "margin"), "link: a margin of %v does not cover the time to pause and the clocks' drift; make it at least %v", l.Timing.Margin, least)
 	}
-	if k := l.MultiKueue; k != nil && t.Wait() >= k.WorkerLostTimeout {
-		return l, errorAt(at.last("term", "margin", "multiKueue"), "link: term + margin is %v, which does not fit inside a workerLostTimeout of %v; shorten them, or raise Kueue's timeout", t.Wait(), k.WorkerLostTimeout)
-	}
-	for i, p := range l.Partitions {
-		if slices.ContainsFunc(l.Partitions[:i], func(other Partition) bool { return other.Name == p.Name }) {
-			return l, errorAt(at["partitions"], "partitions: two are named %s; rename one", p.Name)
+	if k := l.MultiKueue; k != nil {
+		*k = MultiKueue{cmp.Or(k.Namespace, "kueue-system"), cmp.Or(k.Origin, KueueOrigin), cmp.Or(k.WorkerLostTimeout, KueueTimeout)}
+		if l.Timing.Wait() >= k.WorkerLostTimeout {
+			return l, errorAt(lineOf(at, "term", "margin", "multiKueue"), "link: term + margin is %v, which does not fit inside a workerLostTimeout of %v; shorten them, or raise Kueue's timeout", l.Timing.Wait(), k.WorkerLostTimeout)
 		}
 	}
 	return l, nil
-}
-
-func readMultiKueue(v value) (*MultiKueue, error) {
-	k := &MultiKueue{Namespace: "kueue-system", Origin: KueueOrigin, WorkerLostTimeout: KueueTimeout}
-	_, err := v.object(fields{
-		"namespace":         into(&k.Namespace, readNamespace),
-		"origin":            into(&k.Origin, readLabelValue),
-		"workerLostTimeout": into(&k.WorkerLostTimeout, durationIn(time.Second, 30*24*time.Hour)),
-	})
-	return k, err
-}
-
-func readPartition(v value) (Partition, error) {
-	var p Partition
-	_, err := v.object(fields{
-		"name":       into(&p.Name, readLabelValue),
-		"kubeconfig": into(&p.Kubeconfig, readPath),
-		"nodes":      into(&p.Nodes, readSelector),
-	})
-	if err == nil && (p.Name == "" || p.Kubeconfig == "") {
-		err = v.errorf("each needs a name, and the path of the kubeconfig that the scheduler uses for it")
-	}
-	if p.Nodes == nil {
-		p.Nodes = labels.SelectorFromValidatedSet(labels.Set{PartitionLabel: p.Name})
-	}
-	return p, err
-}
-
-func readLabelValue(v value) (string, error) {
-	const want = "a name of up to 63 letters, digits, dots and dashes"
-	s, err := v.text(want)
-	if _, invalid := labels.ValidatedSelectorFromSet(labels.Set{PartitionLabel: s}); err == nil && (invalid != nil || s == "") {
-		err = v.wrongType(want)
-	}
-	return s, err
-}
-
-func (l Link) print(line func(format string, args ...any)) {
-	if l.Downstream() || l.Upstream() {
-		line("link:")
-	}
-	if len(l.Pods.Namespaces) > 0 {
-		line("  namespaces: %s", flowList(l.Pods.Namespaces))
-	}
-	if l.Pods.Selector != nil {
-		line("  selector: %q", l.Pods.Selector)
-	}
-	if l.Upstream() {
-		line("  term: %v\n  margin: %v\n  port: %d", l.Timing.Term, l.Timing.Margin, l.Port)
-	}
-	if k := l.MultiKueue; k != nil {
-		line("  multiKueue:\n    namespace: %q\n    origin: %q\n    workerLostTimeout: %v", k.Namespace, k.Origin, k.WorkerLostTimeout)
-	}
-	if len(l.Partitions) > 0 {
-		line("  partitions:")
-	}
-	for _, p := range l.Partitions {
-		line("    - name: %q\n      kubeconfig: %q\n      nodes: %q", p.Name, p.Kubeconfig, p.Nodes)
-	}
 }

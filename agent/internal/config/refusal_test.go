@@ -76,6 +76,9 @@ var refusals = []struct {
 	{"rules:\n  - selector: {app: db}\n    mode: exempt", 2, "use one of matchExpressions, matchLabels"},
 	{"rules:\n  - selector: {matchExpressions: [{key: a, operator: In}]}", 2, "can't be empty"},
 	{"rules:\n  - namespaces: [kube-*]", 2, "exact name"},
+	{"rules:\n  -\n", 2, "would match every pod"},
+	{"rules:\n  - namespaces: [a]\n    selector:\n    mode: exempt", 3, "has no value"},
+	{"rules:\n  - namespaces: [a, ~]\n    mode: exempt", 2, "has no value"},
 	{"rules: &r [*r]", 1, "not a list"},
 }
 

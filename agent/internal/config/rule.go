@@ -1,102 +1,73 @@
 package config
 
 import (
-	"strings"
-
 	"go.yaml.in/yaml/v3"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/picket-dev/picket/agent/internal/core"
 )
 
-// readRule refuses a condition that is present but empty. Read as "everything",
+// ruleSection is a [Rule] as the file has it.
+type ruleSection struct {
+	Mode       core.Mode `yaml:"mode" is:"mode"`
+	Namespaces []string  `yaml:"namespaces,flow,omitempty" is:"namespace"`
+	Selector   selector  `yaml:"selector,omitempty" is:"selector"`
+}
+
+// rulesOf refuses a condition that is present but empty. Read as "everything",
 // a template's missing value could exempt or kill every pod.
-func readRule(v value) (Rule, error) {
-	var r Rule
-	at, err := v.object(fields{
-		"namespaces": into(&r.Namespaces, listOf(readNamespace)),
-		"selector":   into(&r.Selector, readSelector),
-		"mode":       into(&r.Mode, readMode),
-	})
-	switch {
-	case err != nil:
-		return r, err
-	case at["namespaces"] != 0 && len(r.Namespaces) == 0:
-		return r, errorAt(at["namespaces"], "namespaces: the list is empty; name one, or remove the key to match all")
-	case r.Namespaces == nil && r.Selector == nil:
-		return r, v.errorf("this rule would match every pod; give it namespaces or a selector, or use defaultMode")
-	case r.Mode == "":
-		return r, v.errorf("this rule has no mode; add one of fence, strict, pause, exempt")
+func rulesOf(list *yaml.Node, sections []ruleSection) (rules []Rule, _ error) {
+	for i, r := range sections {
+		switch at := list.Content[i]; {
+		case lineOf(at, "namespaces") != 0 && len(r.Namespaces) == 0:
+			return nil, errorAt(lineOf(at, "namespaces"), "namespaces: the list is empty; name one, or remove the key to match all")
+		case len(r.Namespaces) == 0 && r.Selector.Selector == nil:
+			return nil, errorAt(at.Line, "rules: this rule would match every pod; give it namespaces or a selector, or use defaultMode")
+		case r.Mode == "":
+			return nil, errorAt(at.Line, "rules: this rule has no mode; add %s", scalars["mode"].want)
+		}
+		rules = append(rules, Rule{r.Namespaces, r.Selector.Selector, r.Mode})
 	}
-	return r, nil
+	return rules, nil
 }
 
-func readNamespace(v value) (string, error) {
-	const want = "a namespace's exact name"
-	s, err := v.text(want)
-	if err != nil {
-		return "", err
-	}
-	if s = strings.ToLower(s); len(validation.IsDNS1123Label(s)) > 0 {
-		return "", v.wrongType(want)
-	}
-	return s, nil
+// selector is read as kubectl or as a manifest writes it, and printed as kubectl does.
+type selector struct{ labels.Selector }
+
+type manifestSelector struct {
+	MatchLabels      map[string]string `yaml:"matchLabels" is:"label"`
+	MatchExpressions []struct {
+		Key      string                       `yaml:"key" is:"label"`
+		Operator metav1.LabelSelectorOperator `yaml:"operator" is:"operator"`
+		Values   []string                     `yaml:"values" is:"label"`
+	} `yaml:"matchExpressions"`
 }
 
-// readSelector takes a selector as kubectl or as a manifest writes it.
-func readSelector(v value) (labels.Selector, error) {
-	const want = `a label selector such as "app=db,tier!=cache"`
-	var s string
-	var err error
-	if v.Kind == yaml.MappingNode {
-		s, err = manifestSelector(v)
-	} else {
-		s, err = v.text(want)
-	}
-	if err != nil {
-		return nil, err
-	}
-	selector, err := labels.Parse(s)
-	if err != nil {
-		return nil, v.errorf("%.300v; expected %s", err, want)
-	}
-	if selector.Empty() {
-		return nil, v.errorf("it is empty; give it a condition, or remove the key to match all")
-	}
-	return selector, nil
-}
+func (s selector) MarshalYAML() (any, error) { return s.String(), nil }
 
-// manifestSelector returns matchLabels and matchExpressions in kubectl's syntax.
-func manifestSelector(v value) (string, error) {
-	spec := metav1.LabelSelector{MatchLabels: map[string]string{}}
-	_, err := v.object(fields{
-		"matchExpressions": into(&spec.MatchExpressions, listOf(readExpression)),
-		"matchLabels": func(v value) error {
-			_, err := v.pairs(func(key, val value) (err error) {
-				spec.MatchLabels[key.Value], err = readLabel(val)
-				return err
-			})
+func (s *selector) UnmarshalYAML(n *yaml.Node) (err error) {
+	text := n.Value
+	if n.Kind == yaml.MappingNode {
+		var m manifestSelector
+		if err := n.Decode(&m); err != nil {
 			return err
-		},
-	})
-	if err != nil {
-		return "", err
+		}
+		spec := metav1.LabelSelector{MatchLabels: m.MatchLabels}
+		for _, e := range m.MatchExpressions {
+			spec.MatchExpressions = append(spec.MatchExpressions, metav1.LabelSelectorRequirement(e))
+		}
+		converted, err := metav1.LabelSelectorAsSelector(&spec)
+		if err != nil {
+			return errorAt(n.Line, "selector: %.300v", err)
+		}
+		text = converted.String()
 	}
-	selector, err := metav1.LabelSelectorAsSelector(&spec)
-	if err != nil {
-		return "", v.errorf("%.300v", err)
+	if s.Selector, err = labels.Parse(text); err != nil {
+		return errorAt(n.Line, "selector: %.300v; expected %s", err, wantSelector)
 	}
-	return selector.String(), nil
+	if s.Empty() {
+		return errorAt(n.Line, "selector: it is empty; give it a condition, or remove the key to match all")
+	}
+	return nil
 }
-
-func readExpression(v value) (e metav1.LabelSelectorRequirement, err error) {
-	_, err = v.object(fields{
-		"key":    into(&e.Key, readLabel),
-		"values": into(&e.Values, listOf(readLabel)),
-		"operator": into(&e.Operator, oneOf(metav1.LabelSelectorOpIn, metav1.LabelSelectorOpNotIn,
-			metav1.LabelSelectorOpExists, metav1.LabelSelectorOpDoesNotExist)),
-	})
-	return e, err
-}
-
-func readLabel(v value) (string, error) { return v.text("a label's key or value") }

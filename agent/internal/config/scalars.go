@@ -1,8 +1,11 @@
 package config
 
 import (
+	"errors"
+	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"path"
 	"strconv"
 	"strings"
@@ -14,121 +17,148 @@ import (
 	"github.com/picket-dev/picket/agent/internal/core"
 )
 
-var (
-	readProfile = oneOf(ProfileFast, ProfileDefault, ProfileRelaxed)
-	readMode    = oneOf(core.ModeFence, core.ModeStrict, core.ModePause, core.ModeExempt)
+// scalar is one kind of single value.
+type scalar struct {
+	// want completes the message "expected ...".
+	want string
+	// plain turns each spelling that is allowed into the one that the library decodes.
+	plain func(text string) (string, error)
+}
+
+const (
+	wantSelector = `a label selector such as "app=db,tier!=cache"`
+	wantShare    = "a number of nodes, or 0% to 100%"
 )
 
-func oneOf[T ~string](choices ...T) func(value) (T, error) {
-	names := make([]string, len(choices))
-	for i, choice := range choices {
-		names[i] = string(choice)
+var scalars = map[string]scalar{
+	"version":   {strconv.Itoa(version), plainVersion},
+	"profile":   oneOf(string(ProfileFast), string(ProfileDefault), string(ProfileRelaxed)),
+	"mode":      oneOf(string(core.ModeFence), string(core.ModeStrict), string(core.ModePause), string(core.ModeExempt)),
+	"operator":  oneOf("In", "NotIn", "Exists", "DoesNotExist"),
+	"bool":      {"true or false", plainBool},
+	"port":      {"a port from 1 to 65535", plainPort},
+	"path":      {"an absolute path", plainPath},
+	"server":    {`host:port, such as 10.0.0.1:6443 or "[fd00::1]:6443"`, plainServer},
+	"loopback":  {"a loopback URL with a port, such as https://127.0.0.1:2379", plainLoopback},
+	"namespace": {"a namespace's exact name", plainNamespace},
+	"name":      {"a name of up to 63 letters, digits, dots and dashes", plainName},
+	// These are checked as they are decoded.
+	"label":    {"a label's key or value", asTyped},
+	"selector": {wantSelector, asTyped},
+	"share":    {wantShare, asTyped},
+
+	// Each range is what makes sense whatever the other settings are.
+	"term":              durationIn(core.MinTerm, 5*time.Minute),
+	"margin":            durationIn(timeToStop, 5*time.Minute),
+	"heartbeat":         durationIn(50*time.Millisecond, 30*time.Second),
+	"suspectAfter":      durationIn(100*time.Millisecond, 100*time.Second),
+	"renewal":           durationIn(time.Second, time.Minute),
+	"grace":             durationIn(time.Second, 10*time.Minute),
+	"watchdogTimeout":   durationIn(time.Second, 5*time.Minute),
+	"requestTimeout":    durationIn(10*time.Second, 24*time.Hour),
+	"linkTerm":          durationIn(MinLinkTerm, MaxLinkTerm),
+	"linkMargin":        durationIn(time.Second, MaxLinkTerm),
+	"workerLostTimeout": durationIn(time.Second, 30*24*time.Hour),
+}
+
+// errMismatch refuses a value when there is no more to say than what is wanted.
+var errMismatch = errors.New("not what is wanted")
+
+func acceptIf(ok bool, text string) (string, error) {
+	if !ok {
+		return "", errMismatch
 	}
-	return func(v value) (T, error) {
-		s, err := v.text("one of " + strings.Join(names, ", "))
-		if err != nil {
-			return "", err
-		}
+	return text, nil
+}
+
+func asTyped(s string) (string, error) { return s, nil }
+
+func oneOf(choices ...string) scalar {
+	return scalar{"one of " + strings.Join(choices, ", "), func(s string) (string, error) {
 		for _, choice := range choices {
-			if strings.EqualFold(s, string(choice)) {
+			if strings.EqualFold(s, choice) {
 				return choice, nil
 			}
 		}
-		return "", v.errorf("unknown value %.60q; %s", s, suggest(s, names))
-	}
+		return "", fmt.Errorf("unknown value %.60q; %s", s, suggest(s, choices))
+	}}
 }
 
-func readBool(v value) (bool, error) {
-	const want = "true or false"
-	s, err := v.text(want)
-	if err != nil {
-		return false, err
-	}
-	switch strings.ToLower(s) {
-	case "true", "yes", "on":
-		return true, nil
-	case "false", "no", "off":
-		return false, nil
-	}
-	return false, v.wrongType(want)
-}
-
-func durationIn(least, most time.Duration) func(value) (time.Duration, error) {
-	const want = "a duration such as 500ms, 1.5s or 2m"
-	return func(v value) (time.Duration, error) {
-		s, err := v.text(want)
-		if err != nil {
-			return 0, err
-		}
+func durationIn(least, most time.Duration) scalar {
+	return scalar{"a duration such as 500ms, 1.5s or 2m", func(s string) (string, error) {
 		if _, err := time.ParseDuration(s + "s"); err == nil && strings.Trim(s, "0123456789.") == "" {
-			return 0, v.errorf("%s has no unit; write %[1]ss or %[1]sms", s)
+			return "", fmt.Errorf("%s has no unit; write %[1]ss or %[1]sms", s)
 		}
 		// A space may precede the unit, but "1 5s" is not fifteen seconds.
 		if number, unit, ok := strings.Cut(s, " "); ok && strings.TrimFunc(unit, unicode.IsLetter) == "" {
 			s = number + unit
 		}
 		d, err := time.ParseDuration(strings.ToLower(s))
-		if err != nil {
-			return 0, v.wrongType(want)
+		if err == nil && (d < least || d > most) {
+			return "", fmt.Errorf("%v is out of range; use %v to %v", d, least, most)
 		}
-		if d < least || d > most {
-			return 0, v.errorf("%v is out of range; use %v to %v", d, least, most)
-		}
-		return d, nil
-	}
+		return acceptIf(err == nil, d.String())
+	}}
 }
 
-func readPort(v value) (uint16, error) {
-	const want = "a port from 1 to 65535"
-	s, err := v.text(want)
-	if err != nil {
-		return 0, err
-	}
-	port, ok := parsePort(s)
-	if !ok {
-		return 0, v.wrongType(want)
-	}
-	return port, nil
-}
-
-func parsePort(s string) (uint16, bool) {
-	port, err := strconv.ParseUint(s, 10, 16)
-	return uint16(port), err == nil && port != 0
-}
-
-// readPath reads an absolute path, or nothing.
-func readPath(v value) (string, error) {
-	const want = "an absolute path"
-	if isNull(v.Node) {
-		return "", nil
-	}
-	s, err := v.text(want)
-	if err != nil {
-		return "", err
-	}
-	// crictl and the kubelet write a socket's path as a URL.
-	s = strings.TrimPrefix(s, "unix://")
-	if s != "" && !path.IsAbs(s) || strings.ContainsFunc(s, unicode.IsControl) {
-		return "", v.wrongType(want)
+func plainVersion(s string) (string, error) {
+	if s != strconv.Itoa(version) {
+		return "", fmt.Errorf("this picket reads version %d, not %.60q; upgrade picket or change the file", version, s)
 	}
 	return s, nil
 }
 
-func readServer(v value) (string, error) {
-	const want = `host:port, such as 10.0.0.1:6443 or "[fd00::1]:6443"`
-	s, err := v.text(want)
-	if err != nil {
-		return "", err
+func plainBool(s string) (string, error) {
+	switch s = strings.ToLower(s); s {
+	case "true", "yes", "on", "false", "no", "off":
+		return s, nil
 	}
-	// A kubeconfig writes the same address as a URL.
+	return "", errMismatch
+}
+
+// plainPort drops leading zeros, with which YAML would read the number as octal.
+func plainPort(s string) (string, error) { return acceptIf(isPort(s), strings.TrimLeft(s, "0")) }
+
+func isPort(s string) bool {
+	port, err := strconv.ParseUint(s, 10, 16)
+	return err == nil && port != 0
+}
+
+// plainPath also takes a socket's path as a URL, which is how crictl and the kubelet write it.
+func plainPath(s string) (string, error) {
+	s = strings.TrimPrefix(s, "unix://")
+	unreadable := strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar })
+	return acceptIf(s == "" || path.IsAbs(s) && !unreadable, s)
+}
+
+// plainServer also takes the address as a URL, which is how a kubeconfig writes it.
+func plainServer(s string) (string, error) {
 	s = strings.TrimSuffix(strings.TrimPrefix(strings.ToLower(s), "https://"), "/")
 	host, port, err := net.SplitHostPort(s)
-	if _, ok := parsePort(port); err != nil || !ok {
-		return "", v.wrongType(want)
+	ip, _ := netip.ParseAddr(host)
+	isIP := ip.IsValid() && ip.Zone() == ""
+	isName := len(validation.IsDNS1123Subdomain(strings.TrimSuffix(host, "."))) == 0
+	return acceptIf(err == nil && isPort(port) && (isIP || isName), net.JoinHostPort(host, port))
+}
+
+// plainLoopback reads etcd's endpoint. Through any address but loopback, a node could
+// report another node's member as its own, and count it towards the quorum.
+func plainLoopback(s string) (string, error) {
+	s = strings.TrimSuffix(s, "/")
+	u, err := url.Parse(s)
+	if err != nil {
+		return "", errMismatch
 	}
-	ip, err := netip.ParseAddr(host)
-	if ip.Zone() != "" || err != nil && len(validation.IsDNS1123Subdomain(strings.TrimSuffix(host, "."))) > 0 {
-		return "", v.wrongType(want)
-	}
-	return net.JoinHostPort(host, port), nil
+	isBare := s == "http://"+u.Host || s == "https://"+u.Host
+	isLocal := u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback()
+	return acceptIf(isBare && isLocal && isPort(u.Port()), s)
+}
+
+func plainNamespace(s string) (string, error) {
+	s = strings.ToLower(s)
+	return acceptIf(len(validation.IsDNS1123Label(s)) == 0, s)
+}
+
+func plainName(s string) (string, error) {
+	return acceptIf(s != "" && len(validation.IsValidLabelValue(s)) == 0, s)
 }

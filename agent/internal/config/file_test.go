@@ -1,0 +1,43 @@
+package config
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// An agent keeps a printed copy of its config, and the next release must read it.
+func TestCopiesOfThePreviousReleaseLoadAndPrintAlike(t *testing.T) {
+	unquoted := strings.NewReplacer(`"`, "", `'`, "").Replace
+	for _, name := range []string{"empty.yaml", "full.yaml", "addons.yaml"} {
+		t.Run(name, func(t *testing.T) {
+			c, previous := parse(t, read(t, "testdata/"+name)), read(t, "testdata/printed-0.2.0/"+name)
+			same(t, c, parse(t, previous))
+			same(t, c, parse(t, string(c.YAML())))
+			if diff := cmp.Diff(unquoted(previous), unquoted(string(c.YAML()))); diff != "" {
+				t.Errorf("more than the quotes differ (-previous +now):\n%s", diff)
+			}
+		})
+	}
+}
+
+func TestEveryFieldSaysWhatItIs(t *testing.T) {
+	var visit func(section reflect.Type)
+	visit = func(section reflect.Type) {
+		for field := range section.Fields() {
+			is, item := field.Tag.Get("is"), field.Type
+			if kind := item.Kind(); kind == reflect.Slice || kind == reflect.Pointer {
+				item = item.Elem()
+			}
+			if is == "" && item.Kind() == reflect.Struct {
+				visit(item)
+			} else if _, known := scalars[is]; !known {
+				t.Errorf("%s.%s is %q, which is not in scalars", section, field.Name, is)
+			}
+		}
+	}
+	visit(reflect.TypeFor[file]())
+	visit(reflect.TypeFor[manifestSelector]())
+}
