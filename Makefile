@@ -9,11 +9,12 @@ build: tools
 	$(GO) build -ldflags '-s -w' -o bin/picket ./cmd/picket
 
 image: build
-	$(GO) run ./test/cmd/image -binary bin/picket -o dist/picket-image.tar
+	$(GO) run ./deploy/cmd/image -binary bin/picket -o dist/picket-image.tar
 
-# deploy/picket.yaml is the chart with its default values.
+# deploy/picket.yaml is the chart with its default values. Unless HELM names another,
+# it is rendered by the Helm with which the tests check it.
 manifest: tools
-	$(GO) run ./test/cmd/manifest
+	helm=$(or $(HELM),$$($(GO) run ./test/cmd/program helm)) && $(GO) run ./deploy/cmd/manifest -helm "$$helm"
 
 demo: tools root
 	@$(GO) build -o bin/demo ./test/cmd/demo

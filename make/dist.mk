@@ -31,7 +31,7 @@ dist: tools dist-settings $(if $(PACKAGES),$(NFPM))
 		if [ $$ARCH = "$$($(GO) env GOHOSTARCH)" ]; then cp "$$STAGE/picket" "$$binary"; \
 		else GOARCH=$$ARCH $(GO) build -ldflags '-s -w' -o "$$binary" ./cmd/picket; fi; \
 		for kind in $(PACKAGES); do "$(NFPM)" package --config deploy/package/nfpm.yaml --packager $$kind --target "$$out" >/dev/null; done; \
-		$(GO) run ./test/cmd/image -binary "$$binary" -o "$$out/picket-image-$$ARCH.tar"; \
+		$(GO) run ./deploy/cmd/image -binary "$$binary" -o "$$out/picket-image-$$ARCH.tar"; \
 	done; \
 	cp deploy/picket.yaml "$$out/"; \
 	(cd "$$out" && sha256sum -- *) >"$$STAGE/SHA256SUMS"; \

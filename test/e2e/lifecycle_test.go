@@ -9,7 +9,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/picket-dev/picket/test/internal/image"
+	"github.com/picket-dev/picket/deploy/image"
 	"github.com/picket-dev/picket/test/internal/product"
 	"github.com/picket-dev/picket/test/lab"
 	"github.com/picket-dev/picket/test/programs"

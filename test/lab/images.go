@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/picket-dev/picket/test/internal/image"
+	"github.com/picket-dev/picket/deploy/image"
 )
 
 // WorkloadImage holds the program that writers and clients run. Every node has it.

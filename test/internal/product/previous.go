@@ -9,7 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"github.com/picket-dev/picket/test/internal/image"
+	"github.com/picket-dev/picket/deploy/image"
 	"github.com/picket-dev/picket/test/lab"
 	"github.com/picket-dev/picket/test/programs"
 )

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/picket-dev/picket/test/internal/image"
+	"github.com/picket-dev/picket/deploy/image"
 )
 
 func main() {

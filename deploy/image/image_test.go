@@ -2,6 +2,8 @@ package image
 
 import (
 	"bytes"
+	"debug/elf"
+	"encoding/binary"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,19 +12,31 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
-
-	"github.com/picket-dev/picket/test/programs"
 )
 
-func TestImageIsReproducibleAndLoads(t *testing.T) {
-	binary, err := programs.Path(t.Context(), "busybox")
+// program writes the least that counts as a static program for amd64: an ELF header.
+func program(t *testing.T) string {
+	t.Helper()
+	header := elf.Header64{Type: uint16(elf.ET_EXEC), Machine: uint16(elf.EM_X86_64), Version: uint32(elf.EV_CURRENT)}
+	copy(header.Ident[:], append([]byte(elf.ELFMAG), byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)))
+	content, err := binary.Append(nil, binary.LittleEndian, header)
 	if err != nil {
 		t.Fatal(err)
 	}
+	path := filepath.Join(t.TempDir(), "picket")
+	if err := os.WriteFile(path, content, 0o755); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func TestImageIsReproducibleAndLoads(t *testing.T) {
+	spec := Picket(program(t))
 	path := filepath.Join(t.TempDir(), "dist", "image.tar")
 	var builds [2][]byte
 	for i := range builds {
-		if err := Picket(binary).Write(path); err != nil {
+		err := spec.Write(path)
+		if err != nil {
 			t.Fatal(err)
 		}
 		if builds[i], err = os.ReadFile(path); err != nil {
