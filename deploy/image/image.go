@@ -19,10 +19,12 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"github.com/google/renameio/v2"
+
+	"github.com/picket-dev/picket/deploy"
 )
 
 // PicketTag is the name under which the manifest expects picket's image.
-const PicketTag = "picket.dev/picket:0.3.0"
+const PicketTag = "picket.dev/picket:" + deploy.Version
 
 // Spec describes an image.
 type Spec struct {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/picket-dev/picket/deploy"
 	"github.com/picket-dev/picket/test/internal/product"
 )
 
@@ -47,6 +48,15 @@ func TestGeneratedFilesHaveNotDrifted(t *testing.T) {
 	for path, want := range map[string][]byte{product.ManifestFile: manifest, product.ChartDir + "/files/alerts.yaml": shipped(t, "deploy/alerts.yaml")} {
 		if !bytes.Equal(shipped(t, path), want) {
 			t.Errorf("%s is out of date: run make manifest", path)
+		}
+	}
+}
+
+func TestChartHasTheVersionOfTheSource(t *testing.T) {
+	metadata := string(shipped(t, product.ChartDir+"/Chart.yaml"))
+	for _, key := range []string{"version", "appVersion"} {
+		if !strings.Contains(metadata, "\n"+key+": "+deploy.Version+"\n") {
+			t.Errorf("the chart's %s is not %s: run make manifest", key, deploy.Version)
 		}
 	}
 }

@@ -9,10 +9,12 @@ import (
 	"log/slog"
 	"sync/atomic"
 	"time"
+
+	"github.com/picket-dev/picket/deploy"
 )
 
 // Version is picket's release.
-const Version = "0.3.0"
+const Version = deploy.Version
 
 const (
 	logBacklog = 512

@@ -1,5 +1,5 @@
-// Command manifest writes the files in deploy that are made from others: the chart's copy of
-// the alerts, and the manifest. It runs at the top of the source tree.
+// Command manifest writes the files in deploy that are made from others: the chart's version,
+// its copy of the alerts, and the manifest. It runs at the top of the source tree.
 package main
 
 import (
@@ -7,12 +7,17 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"regexp"
+
+	"github.com/picket-dev/picket/deploy"
 )
 
 const (
 	chart  = "deploy/chart"
 	header = "# picket: kubectl apply -f deploy/picket.yaml\n# Rendered from deploy/chart by `make manifest`.\n"
 )
+
+var versionLines = regexp.MustCompile(`(?m)^(version|appVersion): .*$`)
 
 func main() {
 	helm := flag.String("helm", "helm", "the Helm that renders the chart")
@@ -24,6 +29,13 @@ func main() {
 }
 
 func run(helm string) error {
+	metadata, err := os.ReadFile(chart + "/Chart.yaml")
+	if err != nil {
+		return err
+	}
+	if err := os.WriteFile(chart+"/Chart.yaml", versionLines.ReplaceAll(metadata, []byte("$1: "+deploy.Version)), 0o644); err != nil {
+		return err
+	}
 	// A chart reads no file outside its folder.
 	alerts, err := os.ReadFile("deploy/alerts.yaml")
 	if err != nil {
