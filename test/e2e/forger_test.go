@@ -88,7 +88,7 @@ func (f *forger) envelope(from string, addr netip.AddrPort, session, seq uint64,
 	f.packet(userPacket, slices.Concat(b, addr.Addr().AsSlice(), []byte{byte(len(from))}, []byte(from), []byte(payload)))
 }
 
-// say sends a heartbeat or a reply in a node's name. With no key it is one of release 0.1.0.
+// say sends a heartbeat or a reply in a node's name. With no key it has no tag.
 func (f *forger) say(from string, addr netip.AddrPort, key *ecdh.PrivateKey, kind, fields string) {
 	message := fmt.Sprintf(`{"version":1,%q:{"node":%q,%s}`, kind, from, fields)
 	if key != nil {

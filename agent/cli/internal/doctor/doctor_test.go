@@ -109,7 +109,7 @@ func TestClusterFindings(t *testing.T) {
 		"broken link": {
 			func(w *ward) { w.records[1].Outlook.Unheard = []core.Silence{{Node: "c"}} }, Failed, `b does not hear c\.\n.*Open port 7958`,
 		},
-		"older agents": {func(w *ward) {
+		"no word on who is heard": {func(w *ward) {
 			w.records[0].Outlook, w.records[1].Outlook, w.records[2].Outlook = core.Outlook{}, core.Outlook{}, core.Outlook{}
 		}, Unknown, `ports +unknown`},
 		"stray key": {func(w *ward) { w.records[2].KeyID = "0badcafe" }, Failed, `keys +failed .*0badcafe on c`},

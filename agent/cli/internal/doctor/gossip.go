@@ -53,7 +53,7 @@ func (p patient) ports() []Finding {
 		f.add(Failed, "See them all with: "+p.Picket("status --matrix"), "There are %d more such breaks.", len(breaks)-maxBreaks)
 	}
 	if len(f.list) == 0 && !slices.ContainsFunc(p.report.Nodes, func(n standing.Node) bool { return n.Hearing != nil }) {
-		f.add(Unknown, "Run agents of this release, with dryRun if you like.", "No agent says whom it hears.")
+		f.add(Unknown, "Run the agents, with dryRun if you like.", "No agent says whom it hears.")
 	}
 	return f.or("Every agent that reports hears all that it talks to.")
 }

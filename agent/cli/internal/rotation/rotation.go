@@ -133,8 +133,6 @@ func laggards(leases []*coordinationv1.Lease, skip []string, ring string) (nodes
 		case lease.KeyRing == ring:
 			nodes++
 		case lease.State == core.Disarmed && lease.Reason == core.ReasonStopped:
-		case lease.KeyRing == "" && lease.KeyID != "":
-			late = append(late, object.Name+" (upgrade its agent first)")
 		default:
 			late = append(late, object.Name)
 		}

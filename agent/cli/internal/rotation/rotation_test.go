@@ -66,7 +66,7 @@ func TestWhoIsWaitedFor(t *testing.T) {
 		"skipped":    {other: lease("b", "old", core.Armed, ""), skip: []string{"b"}},
 		"behind":     {other: lease("b", "old", core.Armed, ""), want: "keys: b"},
 		"a juror":    {other: lease("b", "old", core.Disarmed, core.ReasonDryRun), want: "keys: b"},
-		"older":      {other: lease("b", "", core.Armed, ""), want: "upgrade its agent"},
+		"no keys":    {other: lease("b", "", core.Armed, ""), want: "keys: b"},
 		"unreadable": {other: broken, want: "cannot be read"},
 		"nobody":     {other: current, skip: []string{"a"}, want: "no agent"},
 	} {

@@ -129,8 +129,6 @@ func (s situation) holdUp() string {
 		return standing.Explain(core.ReasonFenceIncomplete, l.Detail)
 	case l.State == core.Fenced || l.State == core.Revoked:
 		return "the node has stopped its pods, and is waiting to be revoked"
-	case l.PublicKey == "":
-		return "the node's agent is of release 0.1.0, which does not fence on request"
 	case marks.Read(s.node).Partitioned != "":
 		return marks.Condition(s.node, marks.Partitioned).Message
 	}

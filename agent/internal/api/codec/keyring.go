@@ -13,8 +13,8 @@ const NodeKeySize = 32
 type Keyring struct {
 	// Private is the node's own key, and so secret.
 	Private []byte `json:"private"`
-	// Peers has the key that each peer's Lease showed, which is empty for a
-	// release that has none.
+	// Peers has the key that each peer's Lease showed. Release 0.2.0 may store an
+	// empty one, which means that the key is not known yet.
 	Peers map[core.NodeName]core.PublicKey `json:"peers,omitempty"`
 }
 

@@ -114,12 +114,7 @@ func judgeNode(object *corev1.Node, leases map[core.NodeName]Entry) Node {
 	}
 	node.State, node.Jury, node.AgeSeconds = lease.State, Names(lease.Jury), lease.Age.Round(100*time.Millisecond).Seconds()
 	node.Incomplete, node.WouldFence = lease.Incomplete, lease.WouldFence
-	if node.Backstop = lease.Outlook.Backstop; node.Backstop == "" {
-		// An older picket wrote the record. It arms only behind a guard.
-		if node.Backstop = core.BackstopGuard; lease.State == core.Disarmed {
-			node.Backstop = core.BackstopNone
-		}
-	}
+	node.Backstop = cmp.Or(lease.Outlook.Backstop, core.BackstopNone)
 
 	if lease.Reason == core.ReasonNoJury || lease.Reason == core.ReasonGossipLost {
 		lease.Detail = gossipHint(lease, leases)
@@ -174,7 +169,7 @@ func voters(lease Entry, leases map[core.NodeName]Entry) int {
 func inTouch(juror, node Entry) bool {
 	// A controller's write hides the juror's own for a while, but a request takes no fault.
 	writes := juror.Renewed == juror.Revision || juror.Reason == core.ReasonRequested
-	return writes && node.Outlook.Backstop != "" && !node.Missing(juror.Node)
+	return writes && !node.Missing(juror.Node)
 }
 
 // Missing reports whether the Lease says that its node does not hear the other.

@@ -38,9 +38,8 @@ type Node struct {
 	WouldFence core.Reason     `json:"wouldFence,omitempty"`
 	Jury       []core.NodeName `json:"jury"`
 	// AgeSeconds is the age of the evidence: the time since the Lease was written.
-	AgeSeconds float64 `json:"ageSeconds"`
-	// Backstop is empty in the report of an older agent.
-	Backstop core.Backstop `json:"backstop,omitempty"`
+	AgeSeconds float64       `json:"ageSeconds"`
+	Backstop   core.Backstop `json:"backstop,omitempty"`
 	// Hearing is nil when the node has no recent word on it.
 	Hearing *Hearing `json:"hearing,omitempty"`
 	// Unfenceable lists the pods that would not be released because of their volumes.

@@ -12,11 +12,8 @@ const (
 	quickReads = 4
 	quickPause = 200 * time.Millisecond
 	slowPause  = time.Second
-	// absentPause is for a name that has never had a Lease.
+	// absentPause is for a name whose key no Lease has ever shown.
 	absentPause = 5 * time.Second
-	// keylessPause bounds how long a peer that has been upgraded can be impersonated
-	// to an agent that it does not talk to.
-	keylessPause = 30 * time.Second
 
 	// All strangers share one allowance of reads, as anyone can make up names.
 	strangerPause = 100 * time.Millisecond
@@ -57,13 +54,11 @@ func (r *Ring) StartRead(now core.Instant, name core.NodeName) bool {
 func (p *peer) due(now core.Instant) bool {
 	l := &p.lookup
 	switch age := now.Since(l.sentAt); {
-	case l.busy:
+	case l.busy, p.known() && !l.doubted:
 		return false
-	case p.known && !l.doubted:
-		return p.key == "" && age >= keylessPause
 	case l.fruitless < quickReads:
 		return age >= quickPause
-	case p.known || l.fruitless < 2*quickReads:
+	case p.known() || l.fruitless < 2*quickReads:
 		return age >= slowPause
 	default:
 		return age >= absentPause
@@ -80,22 +75,19 @@ func (r *Ring) admitStranger(now core.Instant) bool {
 }
 
 // Read ends a read. The record is nil if there was no answer, no Lease or no readable
-// one. That changes nothing: neither an outage nor an uninstall may break gossip.
+// one. That changes nothing: neither an outage nor an uninstall may break gossip. Nor
+// does a record without a key, which no agent writes.
 func (r *Ring) Read(name core.NodeName, record *core.Record) {
 	p := r.peers[name]
 	if p == nil || !p.lookup.busy {
 		return
 	}
 	p.lookup.busy = false
-	switch {
-	case record == nil:
-	case p.known && record.PublicKey == p.key:
-	case p.known && record.PublicKey == "" && record.Renewed != record.Revision:
-		// A controller that knows no keys drops the node's when it revokes the Lease.
-	default:
-		p.known, p.key, p.seen, p.lookup.fruitless = true, record.PublicKey, nil, 0
-		if p.close {
-			r.changes++
-		}
+	if record == nil || record.PublicKey == "" || record.PublicKey == p.key {
+		return
+	}
+	p.key, p.seen, p.lookup.fruitless = record.PublicKey, nil, 0
+	if p.close {
+		r.changes++
 	}
 }

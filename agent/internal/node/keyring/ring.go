@@ -3,8 +3,9 @@
 //
 // Each agent has an X25519 key, whose public half is in the Lease that only it can
 // write. Two agents derive a MAC key for each direction, so a message costs one HMAC.
-// Only a peer's Lease says which key it has, or that it has none: what a message
-// claims is a cue to read the Lease. The package reads no clock and opens nothing.
+// Only a peer's Lease says which key it has: what a message claims is a cue to read
+// the Lease. A peer is not heard until its key is known, and no message counts without
+// a valid tag. The package reads no clock and opens nothing.
 package keyring
 
 import (
@@ -33,15 +34,10 @@ type Ring struct {
 }
 
 type peer struct {
-	// known means that its Lease has been read. key is then the one that the Lease
-	// showed, or empty for a release that has none.
-	known bool
-	key   core.PublicKey
-	// claimed is the key in its last message. It is used only for a peer whose Lease
-	// showed none, so that an agent with no API is still heard by one that was upgraded.
-	claimed core.PublicKey
-	pair    pair
-	seen    []core.Echo
+	// key is the last one that its Lease has shown. It is empty until one has been read.
+	key  core.PublicKey
+	pair pair
+	seen []core.Echo
 
 	// close means that this agent has sent it a message, which no stranger can bring about.
 	close  bool
@@ -49,15 +45,16 @@ type peer struct {
 	lookup lookup
 }
 
-// Generate returns what to start a Ring from when nothing is stored. The given
-// peers, known from a release without keys, are taken to have none until their Leases
-// are read. Otherwise an upgrade during an API outage would cut every node off.
-func Generate(peers ...core.NodeName) codec.Keyring {
-	stored := codec.Keyring{Private: make([]byte, codec.NodeKeySize), Peers: map[core.NodeName]core.PublicKey{}}
+func (p *peer) known() bool { return p.key != "" }
+
+// kept reports whether the peer is worth remembering, across a restart or a flood of strangers.
+func (p *peer) kept() bool { return p.known() && p.close }
+
+// Generate returns what to start a Ring from when nothing is stored: a new key, and no
+// peer. Any names are ignored, since a peer is known only by the key in its Lease.
+func Generate(...core.NodeName) codec.Keyring {
+	stored := codec.Keyring{Private: make([]byte, codec.NodeKeySize)}
 	_, _ = rand.Read(stored.Private) // It never fails.
-	for _, name := range peers {
-		stored.Peers[name] = ""
-	}
 	return stored
 }
 
@@ -72,7 +69,7 @@ func New(self core.NodeName, stored codec.Keyring) (*Ring, error) {
 		public: core.PublicKey(base64.RawURLEncoding.EncodeToString(private.PublicKey().Bytes())),
 	}
 	for name, key := range stored.Peers {
-		r.peers[name] = &peer{known: true, key: key, close: true, lookup: lookup{doubted: true}}
+		r.peers[name] = &peer{key: key, close: true, lookup: lookup{doubted: true}}
 	}
 	return r, nil
 }
@@ -80,10 +77,10 @@ func New(self core.NodeName, stored codec.Keyring) (*Ring, error) {
 // Public is the key for the node's Lease.
 func (r *Ring) Public() core.PublicKey { return r.public }
 
-// Keyed reports whether only the peer itself can speak in its name.
+// Keyed reports whether the peer's key is known, so that its messages can be checked.
 func (r *Ring) Keyed(name core.NodeName) bool {
 	p := r.peers[name]
-	return p != nil && p.key != ""
+	return p != nil && p.known()
 }
 
 // Changes counts the changes to what Stored returns.
@@ -93,7 +90,7 @@ func (r *Ring) Changes() uint64 { return r.changes }
 func (r *Ring) Stored() codec.Keyring {
 	stored := codec.Keyring{Private: r.private.Bytes(), Peers: map[core.NodeName]core.PublicKey{}}
 	for name, p := range r.peers {
-		if p.known && p.close {
+		if p.kept() {
 			stored.Peers[name] = p.key
 		}
 	}
@@ -114,9 +111,8 @@ func (r *Ring) add(name core.NodeName) *peer {
 func (r *Ring) evict() {
 	var name core.NodeName
 	var worst *peer
-	kept := func(p *peer) bool { return p.known && p.close }
 	for n, p := range r.peers {
-		if worst == nil || kept(worst) && !kept(p) || kept(worst) == kept(p) && p.usedAt < worst.usedAt {
+		if worst == nil || worst.kept() && !p.kept() || worst.kept() == p.kept() && p.usedAt < worst.usedAt {
 			name, worst = n, p
 		}
 	}

@@ -18,7 +18,7 @@ const boot = core.Instant(time.Hour)
 
 var (
 	here = netip.MustParseAddrPort("10.0.0.1:7958")
-	// plain is a heartbeat as release 0.1.0 sends it.
+	// plain is a heartbeat with neither key nor tag.
 	plain = codec.EncodeMessage(codec.Message{Heartbeat: &core.Heartbeat{Node: "a", Suspect: time.Second}})
 )
 
@@ -112,43 +112,56 @@ func TestPublishingAnothersKeyGainsNothing(t *testing.T) {
 	}
 }
 
-func TestOnlyTheNodesOwnWriteTakesItsKeyAway(t *testing.T) {
-	for name, c := range map[string]struct {
-		lease *core.Record
-		want  bool
-	}{
-		"no answer, or no Lease":            {nil, false},
-		"a revocation by release 0.1.0":     {&core.Record{Revision: 8, Renewed: 7}, false},
-		"its own write, after the rollback": {&core.Record{Revision: 8, Renewed: 8}, true},
+func TestUntaggedMessageIsNeverAccepted(t *testing.T) {
+	keyless := &core.Record{Revision: 8, Renewed: 8}
+	for name, prepare := range map[string]func(b *Ring) *Ring{
+		"whose Lease has never shown a key": func(*Ring) *Ring {
+			b := ring(t, "b", Generate())
+			show(t, b, "a", keyless)
+			return b
+		},
+		"whose Lease has lost its key": func(b *Ring) *Ring {
+			b.Doubt("a")
+			show(t, b, "a", keyless)
+			return b
+		},
+		"that is stored with no key": func(b *Ring) *Ring {
+			stored := b.Stored()
+			stored.Peers["a"] = ""
+			return ring(t, "b", stored)
+		},
 	} {
-		_, b, _ := acquainted(t)
-		b.Open(boot, "a", here, plain)
-		show(t, b, "a", c.lease)
-		if got := b.Open(boot, "a", here, plain); got != c.want {
-			t.Errorf("after %s, a message with no key is accepted: %t", name, got)
+		a, b, _ := acquainted(t)
+		b = prepare(b)
+		if b.Open(boot, "a", here, plain) || b.Open(boot, "a", here, a.Introduce(plain)) {
+			t.Errorf("accepted an untagged message from a peer %s", name)
 		}
 	}
 }
 
-func TestUpgradeWithNoAPIKeepsNodesInTouch(t *testing.T) {
-	a, b := ring(t, "a", Generate("b")), ring(t, "b", Generate("a"))
-	if !b.Open(boot, "a", here, plain) || !hears(a, b) || !hears(b, a) {
-		t.Fatal("peers of the release before are not heard")
-	}
-	show(t, b, "a", leaseOf(a))
-	if !hears(b, a) || !hears(a, b) {
-		t.Error("a node that has read no Lease is not heard by one that has")
-	}
-	if b.Open(boot, "a", here, plain) {
-		t.Error("the upgraded node can still be impersonated")
+func TestLeaseWithoutAKeyLeavesTheKnownOne(t *testing.T) {
+	for name, lease := range map[string]*core.Record{"no answer": nil, "a record with no key": {Revision: 8, Renewed: 8}} {
+		a, b, _ := acquainted(t)
+		b.Doubt("a")
+		show(t, b, "a", lease)
+		if !hears(b, a) || !hears(a, b) {
+			t.Errorf("after %s, the two do not hear each other", name)
+		}
 	}
 }
 
-func TestKeylessPeerIsLookedUpAgain(t *testing.T) {
-	b := ring(t, "b", Generate())
-	show(t, b, "a", &core.Record{})
-	if b.StartRead(boot.Add(keylessPause/2), "a") || !b.StartRead(boot.Add(keylessPause), "a") {
-		t.Errorf("its Lease is not read every %s", keylessPause)
+// Release 0.2.0 stores a peer with an empty key until it has read that peer's Lease.
+func TestPeerStoredWithNoKeyIsLearntFromTheLease(t *testing.T) {
+	a, b, c := acquainted(t)
+	stored := b.Stored()
+	stored.Peers["a"] = ""
+	b = ring(t, "b", stored)
+	if !hears(b, c) || hears(b, a) {
+		t.Error("the stored keys do not decide who is heard")
+	}
+	show(t, b, "a", leaseOf(a))
+	if !hears(b, a) || !hears(a, b) || b.Stored().Peers["a"] != a.Public() {
+		t.Error("the key in the Lease was not taken")
 	}
 }
 
@@ -217,7 +230,7 @@ func TestFloodCostsFewReadsAndNoJuror(t *testing.T) {
 	}
 }
 
-func TestLongestSealedMessageFitsAndOpensWithoutKeys(t *testing.T) {
+func TestLongestSealedMessageFitsAndDecodes(t *testing.T) {
 	a, _, _ := acquainted(t)
 	id, most := strings.Repeat("x", 128), core.Revision(1<<53-1)
 	beat := core.Heartbeat{

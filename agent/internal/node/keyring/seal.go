@@ -2,7 +2,6 @@ package keyring
 
 import (
 	"bytes"
-	"cmp"
 	"crypto/ecdh"
 	"crypto/hkdf"
 	"crypto/hmac"
@@ -16,9 +15,9 @@ import (
 	"github.com/picket-dev/picket/agent/internal/core"
 )
 
-// A sealed message is its JSON object with two more fields at the end, which a
-// release without keys ignores. The tag covers the sender's address and every byte
-// before it. It is left out while the receiver's key is unknown.
+// A sealed message is its JSON object with two more fields at the end. The tag covers
+// the sender's address and every byte before it. It is left out while the receiver's
+// key is unknown, and the message then only introduces the sender's key.
 const (
 	keyField  = `,"key":"`
 	keyLength = 43
@@ -43,12 +42,12 @@ func (r *Ring) Seal(now core.Instant, from netip.AddrPort, to core.NodeName, mes
 	if p == nil {
 		p = r.add(to)
 	}
-	if p.known && !p.close {
+	if p.known() && !p.close {
 		r.changes++
 	}
 	p.close, p.usedAt = true, now
 	sealed := r.Introduce(message)
-	mac := r.pairWith(to, p, cmp.Or(p.key, p.claimed)).out
+	mac := r.pairWith(to, p).out
 	if mac == nil {
 		return sealed
 	}
@@ -60,21 +59,19 @@ func (r *Ring) Seal(now core.Instant, from netip.AddrPort, to core.NodeName, mes
 // Open reports whether the message may be taken as the peer's, from that address.
 func (r *Ring) Open(now core.Instant, from core.NodeName, addr netip.AddrPort, sealed []byte) bool {
 	p := r.peers[from]
-	if p == nil || !p.known {
+	if p == nil || !p.known() {
 		return false
 	}
 	body, sum := cutField(bytes.TrimSuffix(sealed, []byte("}")), tagField, tagLength)
 	if _, key := cutField(body, keyField, keyLength); string(key) != string(p.key) {
-		p.claimed, p.lookup.doubted = core.PublicKey(key), true
+		p.lookup.doubted = true
 	}
-	if p.key != "" {
-		mac := r.pairWith(from, p, p.key).in
-		if mac == nil {
-			return false
-		}
-		if want := tag(mac, addr, body); !hmac.Equal(sum, want[:]) {
-			return false
-		}
+	mac := r.pairWith(from, p).in
+	if mac == nil {
+		return false
+	}
+	if want := tag(mac, addr, body); !hmac.Equal(sum, want[:]) {
+		return false
 	}
 	p.usedAt = now
 	return true
@@ -124,12 +121,12 @@ type pair struct {
 	out, in hash.Hash
 }
 
-func (r *Ring) pairWith(name core.NodeName, p *peer, key core.PublicKey) pair {
-	if p.pair.key == key {
+func (r *Ring) pairWith(name core.NodeName, p *peer) pair {
+	if p.pair.key == p.key {
 		return p.pair
 	}
-	p.pair = pair{key: key}
-	if secret, err := r.agree(key); err == nil {
+	p.pair = pair{key: p.key}
+	if secret, err := r.agree(p.key); err == nil {
 		p.pair.out, p.pair.in = newMAC(secret, r.self, name), newMAC(secret, name, r.self)
 	}
 	return p.pair
