@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"log"
 	"log/slog"
-	"math/rand/v2"
 	"net/netip"
 	"sync"
 	"sync/atomic"
@@ -31,9 +30,6 @@ type Config struct {
 	Keys [][]byte
 	// Label keeps clusters apart: traffic with another label is discarded.
 	Label string
-	// KeepRepeats turns off the filter for replays, for a caller that has its own. A holder of the
-	// key can use up another sender's sequence numbers, and so have the filter drop its messages.
-	KeepRepeats bool
 	// Seeds returns addresses at which members may be found. It may be slow, and an empty answer
 	// leaves the last one standing. It is asked often at first, then about once a minute.
 	Seeds  func(ctx context.Context) []netip.AddrPort
@@ -63,24 +59,19 @@ func (c Config) check() error {
 
 // Mesh is one node's end of the gossip network. It is safe for concurrent use.
 type Mesh struct {
-	self    Member
-	session uint64
-	seq     atomic.Uint64
-	log     *slog.Logger
-	list    *memberlist.Memberlist
-	keys    *memberlist.Keyring
-	stop    context.CancelFunc
-	closed  atomic.Bool
+	self   Member
+	log    *slog.Logger
+	list   *memberlist.Memberlist
+	keys   *memberlist.Keyring
+	stop   context.CancelFunc
+	closed atomic.Bool
 
 	roster *roster
 	inbox  chan Message
 	knocks chan envelope // for the join loop
 
-	mu      sync.Mutex
-	stats   Stats
-	replays replayFilter
-
-	keepRepeats bool
+	mu    sync.Mutex
+	stats Stats
 }
 
 // Start binds the address and returns at once. The mesh joins its peers in the background.
@@ -99,14 +90,13 @@ func start(c Config, listen func(netip.AddrPort) (memberlist.Transport, error)) 
 		c.Logger = slog.New(slog.DiscardHandler)
 	}
 	m := &Mesh{
-		self:    Member{Name: c.Name, Zone: c.Zone, Addr: c.Addr},
-		session: rand.Uint64(),
-		log:     c.Logger,
-		keys:    keys,
-		inbox:   make(chan Message, inboxSize),
-		knocks:  make(chan envelope, 64),
+		self:   Member{Name: c.Name, Zone: c.Zone, Addr: c.Addr},
+		log:    c.Logger,
+		keys:   keys,
+		inbox:  make(chan Message, inboxSize),
+		knocks: make(chan envelope, 64),
 	}
-	m.roster, m.keepRepeats = newRoster(m.self), c.KeepRepeats
+	m.roster = newRoster(m.self)
 
 	mc := memberlist.DefaultLANConfig()
 	mc.Name, mc.Label, mc.Keyring = c.Name, c.Label, keys

@@ -128,12 +128,12 @@ func TestMessagesNeedKeyButNoMembership(t *testing.T) {
 	case <-time.After(2 * time.Second):
 		t.Fatal("nothing arrived")
 	}
-	for _, seq := range []uint64{5000, 4999, 5000, 1} { // new, overtaken, replayed, too old
-		b.receive(envelope{seq: seq, from: "c", addr: a.self.Addr}.encode())
+	for range 2 { // A repeat is the receiver's to judge.
+		b.receive(envelope{from: "c", addr: a.self.Addr}.encode())
 	}
 	b.receive([]byte{wireVersion + 1})
 	b.receive(nil)
-	if got, want := b.Stats(), (Stats{Received: 3, Replayed: 2, Newer: 1, Malformed: 1, Undecryptable: 1}); got != want {
+	if got, want := b.Stats(), (Stats{Received: 3, Newer: 1, Malformed: 1, Undecryptable: 1}); got != want {
 		t.Errorf("stats = %+v, want %+v", got, want)
 	}
 	if _, err := Start(Config{Name: "d", Addr: a.self.Addr, Keys: [][]byte{make([]byte, 16)}}); err == nil || !strings.Contains(err.Error(), "is taken") {
@@ -141,12 +141,26 @@ func TestMessagesNeedKeyButNoMembership(t *testing.T) {
 	}
 }
 
+func TestEnvelopeHasTheLayoutOfRelease020(t *testing.T) {
+	const head, tail = "\x01\x00", "\x1f\x16" + "\x04\x0a\x00\x00\x01" + "\x01a" + "hello"
+	e, err := decodeEnvelope([]byte(head + "session." + "sequence" + tail))
+	if err != nil || e.kind != kindPayload || e.addr.String() != "10.0.0.1:7958" || e.from != "a" || string(e.payload) != "hello" {
+		t.Fatalf("got %+v, %v", e, err)
+	}
+	if got := string(e.encode()); got != head+strings.Repeat("\x00", 16)+tail {
+		t.Errorf("it is sent as %q", got)
+	}
+}
+
 func FuzzWire(f *testing.F) {
 	f.Add(envelope{from: "a", addr: netip.MustParseAddrPort("[::1]:1"), payload: []byte("x")}.encode())
 	f.Add(encodeMeta("zone"))
 	f.Fuzz(func(t *testing.T, b []byte) {
-		if e, err := decodeEnvelope(b); err == nil && !bytes.Equal(e.encode(), b) {
-			t.Errorf("envelope %x came back as %x", b, e.encode())
+		if e, err := decodeEnvelope(b); err == nil {
+			want := bytes.Clone(b)
+			if clear(want[2:envelopePort]); !bytes.Equal(e.encode(), want) {
+				t.Errorf("envelope %x came back as %x", b, e.encode())
+			}
 		}
 		if zone, err := decodeMeta(b); err == nil && !bytes.HasPrefix(b[1:], encodeMeta(zone)[1:]) {
 			t.Errorf("meta %x gave zone %q", b, zone)

@@ -28,14 +28,13 @@ type Stats struct {
 	Received      uint64 // put in the inbox
 	Malformed     uint64 // decrypted, but not an envelope
 	Oversized     uint64 // over MaxPayload, sent or received
-	Replayed      uint64 // seen before, or too old to tell
 	Newer         uint64 // in a format that only a later release reads
 	Undecryptable uint64 // any packet or stream under another key or label
 	Dropped       uint64 // lost to a full queue
 }
 
 // Send sends one encrypted datagram, whether or not either side knows the other as a member. It
-// never blocks. The message may be lost or overtaken, but a running mesh delivers it at most once.
+// never blocks. The message may be lost, overtaken or repeated, so a receiver must judge replays itself.
 func (m *Mesh) Send(to netip.AddrPort, payload []byte) error {
 	if len(payload) > MaxPayload {
 		m.count(&m.stats.Oversized)
@@ -70,7 +69,7 @@ func (m *Mesh) send(to netip.AddrPort, k kind, payload []byte) error {
 	if !reachable(to) {
 		return errors.New("not an IP address and port")
 	}
-	e := envelope{kind: k, session: m.session, seq: m.seq.Add(1), from: m.self.Name, addr: m.self.Addr, payload: payload}
+	e := envelope{kind: k, from: m.self.Name, addr: m.self.Addr, payload: payload}
 	return m.list.SendToAddress(memberlist.Address{Addr: to.String()}, e.encode())
 }
 
@@ -86,8 +85,6 @@ func (m *Mesh) receive(b []byte) {
 		m.stats.Malformed++
 	case len(e.payload) > MaxPayload:
 		m.stats.Oversized++
-	case !m.keepRepeats && !m.replays.admit(sender{e.from, e.session}, e.seq):
-		m.stats.Replayed++
 	case e.kind == kindPayload:
 		m.deliver(Message{From: e.from, Addr: e.addr, Payload: bytes.Clone(e.payload)})
 		m.roster.heardOf(e.addr)

@@ -28,23 +28,25 @@ const (
 
 // envelope is a direct message. Integers are big-endian, and a field is a length byte and its bytes:
 //
-//	version(1) kind(1) session(8) seq(8) port(2) ip(field) from(field) payload(the rest)
+//	version(1) kind(1) unused(16) port(2) ip(field) from(field) payload(the rest)
+//
+// The unused bytes are sent as zeros and never read. Release 0.2.0 fills them, and ignores them too.
 type envelope struct {
 	kind    kind
-	session uint64 // random for each Mesh, so that a restart may count from the start
-	seq     uint64
 	addr    netip.AddrPort
 	from    string
 	payload []byte
 }
 
-const envelopeFixed = 20
+// These are the offsets of an envelope's port, and of its first field.
+const (
+	envelopePort  = 18
+	envelopeFixed = 20
+)
 
 func (e envelope) encode() []byte {
-	b := make([]byte, 0, envelopeFixed+18+len(e.from)+len(e.payload))
-	b = append(b, wireVersion, byte(e.kind))
-	b = binary.BigEndian.AppendUint64(b, e.session)
-	b = binary.BigEndian.AppendUint64(b, e.seq)
+	b := make([]byte, envelopePort, envelopeFixed+18+len(e.from)+len(e.payload))
+	b[0], b[1] = wireVersion, byte(e.kind)
 	b = binary.BigEndian.AppendUint16(b, e.addr.Port())
 	b = appendField(b, e.addr.Addr().AsSlice())
 	b = appendField(b, []byte(e.from))
@@ -64,14 +66,11 @@ func decodeEnvelope(b []byte) (envelope, error) {
 	rawIP, rest, _ := cutField(b[envelopeFixed:])
 	from, payload, _ := cutField(rest)
 	ip, _ := netip.AddrFromSlice(rawIP)
-	addr := netip.AddrPortFrom(ip, binary.BigEndian.Uint16(b[18:]))
+	addr := netip.AddrPortFrom(ip, binary.BigEndian.Uint16(b[envelopePort:]))
 	if len(from) == 0 || !reachable(addr) || ip.Is4In6() {
 		return envelope{}, errMalformed
 	}
-	return envelope{
-		kind: kind(b[1]), session: binary.BigEndian.Uint64(b[2:]), seq: binary.BigEndian.Uint64(b[10:]),
-		addr: addr, from: string(from), payload: payload,
-	}, nil
+	return envelope{kind: kind(b[1]), addr: addr, from: string(from), payload: payload}, nil
 }
 
 // encodeMeta returns a member's meta: version(1) zone(field). Later versions may only append, so

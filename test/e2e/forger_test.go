@@ -35,9 +35,8 @@ type forger struct {
 	to   *lab.Node
 	conn net.Conn
 	aead cipher.AEAD
-	// public is the receiver's key, and seq numbers the forger's own envelopes.
+	// public is the receiver's key.
 	public *ecdh.PublicKey
-	seq    uint64
 }
 
 // secrets is what lies on a node's disk.
@@ -82,8 +81,8 @@ func (f *forger) packet(kind byte, body []byte) {
 	f.e.ok(err)
 }
 
-func (f *forger) envelope(from string, addr netip.AddrPort, session, seq uint64, payload string) {
-	b := binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64([]byte{1, 0}, session), seq)
+func (f *forger) envelope(from string, addr netip.AddrPort, payload string) {
+	b := append([]byte{1, 0}, make([]byte, 16)...)
 	b = append(binary.BigEndian.AppendUint16(b, addr.Port()), 4)
 	f.packet(userPacket, slices.Concat(b, addr.Addr().AsSlice(), []byte{byte(len(from))}, []byte(from), []byte(payload)))
 }
@@ -102,8 +101,7 @@ func (f *forger) say(from string, addr netip.AddrPort, key *ecdh.PrivateKey, kin
 		mac.Write([]byte(addr.String() + "\x00" + message))
 		message += fmt.Sprintf(`,"tag":%q`, text(mac.Sum(nil)[:16]))
 	}
-	f.seq++
-	f.envelope(from, addr, uint64(f.addr().Port()), f.seq, message+"}")
+	f.envelope(from, addr, message+"}")
 }
 
 // packed is a MessagePack string.
@@ -124,8 +122,7 @@ func (f *forger) bury(name string) {
 
 // overheard is a heartbeat that the node has sent to an invented member.
 type overheard struct {
-	session uint64
-	echo    json.RawMessage
+	echo json.RawMessage
 }
 
 // listen returns the last heartbeat that arrives within the time, if any does.
@@ -143,7 +140,7 @@ func (f *forger) listen(d time.Duration) (last *overheard) {
 			Heartbeat *struct{ Echo json.RawMessage }
 		}
 		if i := bytes.Index(plain, []byte(`{"version"`)); i > 0 && plain[0] == userPacket && json.Unmarshal(plain[i:], &message) == nil && message.Heartbeat != nil {
-			last = &overheard{binary.BigEndian.Uint64(plain[3:]), message.Heartbeat.Echo}
+			last = &overheard{message.Heartbeat.Echo}
 		}
 	}
 }

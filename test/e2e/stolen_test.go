@@ -95,11 +95,7 @@ func (e *env) forgeGossip(key *ecdh.PrivateKey, victim *forger, jurors []*forger
 		}
 		return nil
 	})
-	for _, juror := range jurors {
-		// This uses up the victim's sequence numbers.
-		juror.envelope(victim.to.Name, juror.addr(), beat.session, 1<<62, "{}")
-	}
-	victim.envelope(hostile, victim.addr(), 1, 1, hostile)
+	victim.envelope(hostile, victim.addr(), hostile)
 
 	for end := time.Now().Add(2 * term); time.Now().Before(end); {
 		for _, key := range []*ecdh.PrivateKey{nil, key} {
