@@ -8,12 +8,14 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 // fenceBlind is an agent without hostPID. Once its fence is verified, it writes
 // what Check had said.
 func fenceBlind(path string) error {
-	if err := mount("proc", "/proc", "proc", 0); err != nil {
+	if err := sandbox.Mount("proc", "/proc", "proc", 0); err != nil {
 		return err
 	}
 	f, err := New(Config{HostRoot: "/"})

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 func TestCgroupKillsEveryClassAndSparesTheRest(t *testing.T) {
@@ -73,15 +75,15 @@ func TestCgroupHoldIsReassertedAndLiftedByAnotherProcess(t *testing.T) {
 		p, foreign := n.pod(), n.pod()
 		limited := exists(p.file("pids", "pids.max")) // Beside v1, v2 has no pids controller.
 		if limited {
-			must(n, writeExisting(p.file("pids", "pids.max"), "100"))
-			must(n, writeExisting(foreign.file("pids", "pids.max"), "0"))
+			must(n, sandbox.Write(p.file("pids", "pids.max"), "100"))
+			must(n, sandbox.Write(foreign.file("pids", "pids.max"), "0"))
 		}
 		agent, guard := n.fence(), n.fence()
 		order := Order{Serial: 1, Pods: map[PodUID]Action{p.uid: Kill}}
 		n.enforce(agent, order)
 		n.enforce(guard, order)
 		if limited {
-			must(n, writeExisting(p.file("pids", "pids.max"), "200"))
+			must(n, sandbox.Write(p.file("pids", "pids.max"), "200"))
 			n.await("the limit is back", func() bool { return p.read("pids", "pids.max") == "0" })
 		}
 		must(n, agent.Close())
@@ -172,12 +174,12 @@ func TestCgroupCallersPodIsNeverStopped(t *testing.T) {
 		n.join(p.path+"/agent", os.Getpid())
 		defer func() {
 			for _, root := range n.roots {
-				name := strings.TrimPrefix(root, cgroupRoot)
+				name := strings.TrimPrefix(root, sandbox.CgroupRoot)
 				if n.v2 {
-					name = "/v2"
+					name = "/" + sandbox.V2
 				}
-				must(n, os.MkdirAll(scratchDir+name+"/init", 0o755))
-				must(n, writeExisting(scratchDir+name+"/init/cgroup.procs", "1"))
+				must(n, os.MkdirAll(sandbox.ScratchDir+name+"/init", 0o755))
+				must(n, sandbox.Write(sandbox.ScratchDir+name+"/init/cgroup.procs", "1"))
 			}
 		}()
 		f := n.fence()

@@ -11,6 +11,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 // flows is the test's conntrack table, emptied.
@@ -82,8 +84,8 @@ func TestDeleteFlows(t *testing.T) {
 func BenchmarkDeleteFlows(b *testing.B) {
 	for _, count := range []int{1, 110} {
 		b.Run(fmt.Sprint(count), func(b *testing.B) {
-			if !exists(scratchDir) {
-				lacks(b, "root")
+			if !sandbox.Inside() {
+				sandbox.Lacks(b, "root")
 			}
 			var addrs []netip.Addr
 			for i := range count {

@@ -13,6 +13,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 // node is a host with one cgroup version and one driver's names.
@@ -37,48 +39,40 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func lacks(t testing.TB, what string) {
-	t.Helper()
-	if os.Getenv("CI") == "true" {
-		t.Fatal("needs " + what)
-	}
-	t.Skip("needs " + what)
-}
-
 // eachLayout runs a test on every cgroup version that the machine has.
 func eachLayout(t *testing.T, test func(*node)) {
-	if os.Getpid() != 1 {
-		lacks(t, "root")
+	if !sandbox.Inside() {
+		sandbox.Lacks(t, "root")
 	}
-	for version, hierarchy := range map[string]string{"v1": "freezer", "v2": "v2"} {
+	for version, hierarchy := range map[string]string{"v1": "freezer", "v2": sandbox.V2} {
 		for _, driver := range []string{"cgroupfs", "systemd"} {
-			if exists(scratchDir + "/" + hierarchy) {
+			if exists(sandbox.ScratchDir + "/" + hierarchy) {
 				t.Run(version+"/"+driver, func(t *testing.T) { test(newNodeOf(t, version == "v2", driver == "systemd")) })
 			}
 		}
 	}
 }
 
-func newNode(t testing.TB) *node { return newNodeOf(t, !exists(scratchDir+"/freezer"), false) }
+func newNode(t testing.TB) *node { return newNodeOf(t, !exists(sandbox.ScratchDir+"/freezer"), false) }
 
 func newNodeOf(t testing.TB, v2, systemd bool) *node {
-	if os.Getpid() != 1 {
-		lacks(t, "root")
+	if !sandbox.Inside() {
+		sandbox.Lacks(t, "root")
 	}
 	n := &node{TB: t, v2: v2, systemd: systemd}
 	n.cfg = Config{HostRoot: "/proc/1/root", RunDir: "/var/lib/run", OwnNamespace: "picket-system"}
 	n.mount("tmpfs", "/var/lib", "tmpfs", 0)
 	n.mount("tmpfs", "/var/log/pods", "tmpfs", 0)
-	entries, err := os.ReadDir(scratchDir)
+	entries, err := os.ReadDir(sandbox.ScratchDir)
 	must(t, err)
 	for _, entry := range entries {
-		if (entry.Name() == "v2") != v2 {
+		if (entry.Name() == sandbox.V2) != v2 {
 			continue
 		}
-		dir, target := filepath.Join(scratchDir, entry.Name(), rand.Text()), cgroupRoot
-		_ = writeExisting(filepath.Dir(dir)+"/cgroup.subtree_control", "+pids")
+		dir, target := filepath.Join(sandbox.ScratchDir, entry.Name(), rand.Text()), sandbox.CgroupRoot
+		_ = sandbox.Write(filepath.Dir(dir)+"/cgroup.subtree_control", "+pids")
 		must(t, os.Mkdir(dir, 0o755))
-		t.Cleanup(func() { must(t, removeCgroup(dir)) })
+		t.Cleanup(func() { must(t, sandbox.RemoveCgroup(dir)) })
 		if !v2 {
 			target += "/" + entry.Name()
 		}
@@ -91,7 +85,7 @@ func newNodeOf(t testing.TB, v2, systemd bool) *node {
 
 func (n *node) mount(source, target, kind string, flags uintptr) {
 	n.Helper()
-	must(n, mount(source, target, kind, flags))
+	must(n, sandbox.Mount(source, target, kind, flags))
 	n.Cleanup(func() { _ = unix.Unmount(target, unix.MNT_DETACH) })
 }
 
@@ -133,7 +127,7 @@ func mentions(text string) func(Report) bool {
 func (n *node) mkCgroup(path string) {
 	for _, dir := range n.roots {
 		for name := range strings.SplitSeq(strings.Trim(path, "/"), "/") {
-			_ = writeExisting(dir+"/cgroup.subtree_control", "+pids")
+			_ = sandbox.Write(dir+"/cgroup.subtree_control", "+pids")
 			dir += "/" + name
 			must(n, os.MkdirAll(dir, 0o755))
 		}
@@ -143,7 +137,7 @@ func (n *node) mkCgroup(path string) {
 func (n *node) join(path string, pid int) {
 	n.mkCgroup(path)
 	for _, root := range n.roots {
-		must(n, writeExisting(root+path+"/cgroup.procs", strconv.Itoa(pid)))
+		must(n, sandbox.Write(root+path+"/cgroup.procs", strconv.Itoa(pid)))
 	}
 }
 
@@ -188,7 +182,7 @@ func (p *pod) file(controller, name string) string {
 	if p.n.v2 {
 		controller = ""
 	}
-	return filepath.Join(cgroupRoot, controller, p.path, name)
+	return filepath.Join(sandbox.CgroupRoot, controller, p.path, name)
 }
 
 func (p *pod) read(controller, name string) string {
@@ -231,7 +225,7 @@ func (n *node) spawn(role, path string, namespaces uintptr) *process {
 	must(n, w.cmd.Start())
 	n.Cleanup(func() {
 		_ = w.cmd.Process.Kill()
-		_ = writeExisting(cgroupRoot+"/freezer/cgroup.procs", strconv.Itoa(w.cmd.Process.Pid))
+		_ = sandbox.Write(sandbox.CgroupRoot+"/freezer/cgroup.procs", strconv.Itoa(w.cmd.Process.Pid))
 		_, _, _ = w.cmd.Wait(), stdin.Close(), start.Close()
 	})
 	_, err = ready.Read(make([]byte, 1))

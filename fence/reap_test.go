@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/picket-dev/picket/fence/internal/runtime"
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 func TestContainerd(t *testing.T) {
@@ -20,7 +21,7 @@ func TestContainerd(t *testing.T) {
 			n := newNode(t)
 			bin := os.Getenv(containerd2Env)
 			if bin == "" {
-				lacks(t, "containerd: "+os.Getenv(fetchErrorEnv))
+				sandbox.Lacks(t, "containerd: "+os.Getenv(fetchErrorEnv))
 			}
 			if version == "packaged" {
 				path, err := exec.LookPath("containerd")

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/picket-dev/picket/fence/internal/network"
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 // nbdkitEnv has the command that starts nbdkit, and then its plugin, one word a line.
@@ -31,7 +32,7 @@ type server struct {
 func (n *node) start(argv ...string) *exec.Cmd {
 	cmd := exec.Command(argv[0], argv[1:]...)
 	if err := cmd.Start(); err != nil {
-		lacks(n, fmt.Sprint(argv[0], ": ", err, " ", os.Getenv(fetchErrorEnv)))
+		sandbox.Lacks(n, fmt.Sprint(argv[0], ": ", err, " ", os.Getenv(fetchErrorEnv)))
 	}
 	n.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
 	return cmd

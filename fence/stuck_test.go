@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 // deadMount mounts a FUSE filesystem whose server answers nothing after the
@@ -15,7 +17,7 @@ import (
 func (n *node) deadMount(dir string) (take, abort func()) {
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
-		lacks(n, "/dev/fuse")
+		sandbox.Lacks(n, "/dev/fuse")
 	}
 	must(n, os.MkdirAll(dir, 0o755))
 	must(n, unix.Mount("dead", dir, "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0", fd)))

@@ -18,6 +18,8 @@ import (
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 type disk struct{ image, device, kind string }
@@ -40,7 +42,7 @@ func (n *node) format(image, kind string) {
 	}
 	mkfs, err := exec.LookPath("mkfs." + kind)
 	if err != nil {
-		lacks(n, "mkfs."+kind+" "+os.Getenv(fetchErrorEnv))
+		sandbox.Lacks(n, "mkfs."+kind+" "+os.Getenv(fetchErrorEnv))
 	}
 	must(n, exec.Command(mkfs, "-q", image).Run())
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/picket-dev/picket/agent/internal/clock/boottime"
 	"github.com/picket-dev/picket/fence"
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 func TestFencesAtTheDeadline(t *testing.T) {
@@ -53,7 +54,7 @@ func TestSurvivesTheAgentsContainer(t *testing.T) {
 		n.set(func(s *script) { s.Armed = true }, agent)
 
 		must(n.T, os.Remove("/run/image"))
-		for _, top := range hierarchies(cgroupRoot) {
+		for _, top := range hierarchies(sandbox.CgroupRoot) {
 			members, err := os.ReadFile(filepath.Join(top, container, "cgroup.procs"))
 			must(n.T, err)
 			for member := range strings.FieldsSeq(string(members)) {
@@ -67,7 +68,7 @@ func TestSurvivesTheAgentsContainer(t *testing.T) {
 		_, err = io.ReadAll(output)
 		must(n.T, err)
 		standIn := n.only("stand-in", nil)
-		for _, top := range hierarchies(cgroupRoot) {
+		for _, top := range hierarchies(sandbox.CgroupRoot) {
 			n.until("the container's cgroup can be removed", func() bool { return unix.Rmdir(filepath.Join(top, container)) == nil })
 		}
 		n.status(standIn)
@@ -167,8 +168,8 @@ func TestHoldsReleasedPodsUntilTheyAreGone(t *testing.T) {
 		n.until("the released pod is dead", released.exited)
 		n.throughout(limits.abandoned+1200*time.Millisecond, "the guard stays", alive(guard))
 
-		for _, top := range hierarchies(cgroupRoot) {
-			removeTree(n.T, filepath.Join(top, podCgroup(writerPod)))
+		for _, top := range hierarchies(sandbox.CgroupRoot) {
+			must(n.T, sandbox.RemoveCgroup(filepath.Join(top, podCgroup(writerPod))))
 		}
 		n.expectNothingLeft()
 		if other.exited() {

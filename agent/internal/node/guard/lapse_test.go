@@ -12,10 +12,11 @@ import (
 
 	"github.com/picket-dev/picket/agent/internal/clock/boottime"
 	"github.com/picket-dev/picket/fence"
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 func frozen(uid fence.PodUID) bool {
-	for _, top := range hierarchies(cgroupRoot) {
+	for _, top := range hierarchies(sandbox.CgroupRoot) {
 		for file, want := range map[string]string{"freezer.state": "FROZEN", "cgroup.events": "frozen 1"} {
 			if text, _ := os.ReadFile(filepath.Join(top, podCgroup(uid), file)); strings.Contains(string(text), want) {
 				return true

@@ -14,6 +14,7 @@ import (
 
 	"github.com/picket-dev/picket/agent/internal/clock/boottime"
 	"github.com/picket-dev/picket/fence"
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 const (
@@ -30,8 +31,6 @@ func TestMain(m *testing.M) {
 	}
 	var err error
 	switch role {
-	case "node":
-		err = becomeNode(os.Args[2:])
 	case "guard":
 		err = Run(context.Background(), runDir)
 	case "agent", "stand-in":
@@ -39,7 +38,9 @@ func TestMain(m *testing.M) {
 	case "pod":
 		time.Sleep(time.Hour)
 	default:
-		os.Exit(m.Run())
+		if err = sandbox.Enter(); err == nil {
+			os.Exit(m.Run())
+		}
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, role+":", err)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/picket-dev/picket/agent/internal/clock/boottime"
 	"github.com/picket-dev/picket/fence"
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 const (
@@ -32,17 +33,17 @@ type node struct {
 func newNode(t *testing.T) *node {
 	n := &node{T: t}
 	must(t, joinEverywhere("init.scope", 1))
-	if isCgroup(cgroupRoot) {
-		must(t, os.Mkdir(cgroupRoot+"/kubepods", 0o755))
-		must(t, writeValue(cgroupRoot+"/cgroup.subtree_control", "+pids"))
-		must(t, writeValue(cgroupRoot+"/kubepods/cgroup.subtree_control", "+pids"))
+	if isCgroup(sandbox.CgroupRoot) {
+		must(t, os.Mkdir(sandbox.CgroupRoot+"/kubepods", 0o755))
+		must(t, writeValue(sandbox.CgroupRoot+"/cgroup.subtree_control", "+pids"))
+		must(t, writeValue(sandbox.CgroupRoot+"/kubepods/cgroup.subtree_control", "+pids"))
 	}
 	t.Cleanup(func() {
 		// On v1, a frozen task would keep the PID namespace from ending.
 		for _, pid := range slices.Concat(pids("agent"), pids("stand-in"), pids("guard"), pids("stand-in"), pids("guard")) {
 			_ = unix.Kill(pid, unix.SIGKILL)
 		}
-		thaw(cgroupRoot)
+		sandbox.Thaw(sandbox.CgroupRoot)
 		for _, name := range []string{guardLog, standInLog} {
 			if out, _ := os.ReadFile(filepath.Join(runDir, name)); t.Failed() {
 				t.Logf("%s:\n%s", name, out)
@@ -56,10 +57,10 @@ func podCgroup(uid fence.PodUID) string { return "kubepods/pod" + string(uid) }
 
 // joinEverywhere makes the cgroup in every hierarchy, and moves pid into it.
 func joinEverywhere(path string, pid int) error {
-	for _, dir := range hierarchies(cgroupRoot) {
+	for _, dir := range hierarchies(sandbox.CgroupRoot) {
 		for name := range strings.SplitSeq(path, "/") {
 			if dir = filepath.Join(dir, name); os.Mkdir(dir, 0o755) == nil {
-				inheritCpuset(dir)
+				sandbox.InheritCpuset(dir)
 			}
 		}
 		if err := writeValue(filepath.Join(dir, "cgroup.procs"), strconv.Itoa(pid)); err != nil {
@@ -178,7 +179,7 @@ func (n *node) expectFence(pod *process) {
 func (n *node) expectNothingLeft() {
 	n.Helper()
 	n.until("guard and stand-in are gone", func() bool { return len(pids("guard"))+len(pids("stand-in")) == 0 })
-	for _, top := range hierarchies(cgroupRoot) {
+	for _, top := range hierarchies(sandbox.CgroupRoot) {
 		if dir := filepath.Join(top, cgroupName); exists(dir) {
 			n.Errorf("%s is left", dir)
 		}

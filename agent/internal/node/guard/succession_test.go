@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/picket-dev/picket/agent/internal/clock/boottime"
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 func TestStandInAndHandOver(t *testing.T) {
@@ -177,7 +178,7 @@ func TestCheckNamesTheCause(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			onNode(t, func(n *node) {
 				if c.device == "" {
-					must(n.T, unix.Mount("tmpfs", cgroupRoot, "tmpfs", 0, ""))
+					must(n.T, unix.Mount("tmpfs", sandbox.CgroupRoot, "tmpfs", 0, ""))
 				}
 				n.set(func(s *script) { s.Want, s.Watchdog, s.WatchdogTimeout = true, c.device, time.Second })
 				agent := n.start("agent")

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/picket-dev/picket/agent/internal/clock/boottime"
+	"github.com/picket-dev/picket/test/sandbox"
 )
 
 const (
@@ -150,7 +151,7 @@ func TestResetWhenTheFenceFails(t *testing.T) {
 	inGuest(t, func(n *node) {
 		n.startPod(writerPod)
 		agent, _ := n.arm(unchanged)
-		must(n.T, unix.Mount("tmpfs", cgroupRoot, "tmpfs", 0, ""))
+		must(n.T, unix.Mount("tmpfs", sandbox.CgroupRoot, "tmpfs", 0, ""))
 		n.set(func(s *script) { s.Deadline = soon() }, agent)
 		n.set(func(s *script) { s.Fenced = true }, agent)
 		n.awaitReset()
