@@ -11,14 +11,12 @@ import (
 	"errors"
 	"log/slog"
 	"maps"
-	"net/netip"
 	"path/filepath"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/picket-dev/picket/fence/internal/network"
 	"github.com/picket-dev/picket/fence/internal/volumes"
 )
 
@@ -137,11 +135,6 @@ func (f *Fence) Close() error {
 	}
 	return nil
 }
-
-// DeleteFlows deletes the conntrack flows to and from the addresses in the
-// caller's network namespace, those that reach them through a Service included,
-// and returns their number. An empty list deletes nothing.
-func DeleteFlows(addrs []netip.Addr) (int, error) { return network.DeleteFlows(addrs) }
 
 // Seals lists the seals that any process has made with this RunDir, and that are in force.
 func Seals(runDir string) ([]Seal, error) { return volumes.Seals(runDir) }

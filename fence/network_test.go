@@ -12,6 +12,7 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
+	"github.com/picket-dev/picket/fence/internal/network"
 	"github.com/picket-dev/picket/test/sandbox"
 )
 
@@ -62,7 +63,7 @@ func TestDeleteFlows(t *testing.T) {
 					}
 				}
 			}
-			count, err := DeleteFlows(list)
+			count, err := network.DeleteFlows(list)
 			must(t, err)
 			left, err := c.Dump(nil)
 			must(t, err)
@@ -75,7 +76,7 @@ func TestDeleteFlows(t *testing.T) {
 			}
 		})
 	}
-	if _, err := DeleteFlows([]netip.Addr{{}}); err == nil {
+	if _, err := network.DeleteFlows([]netip.Addr{{}}); err == nil {
 		t.Error("the zero address was accepted")
 	}
 }
@@ -102,7 +103,7 @@ func BenchmarkDeleteFlows(b *testing.B) {
 					must(b, c.Create(flow(fmt.Sprint("10.2.0.", 1+i/50_000), "10.96.0.1", backend, uint16(1+i%50_000))))
 				}
 				b.StartTimer()
-				if deleted, err := DeleteFlows(addrs); deleted != 20_000 || err != nil {
+				if deleted, err := network.DeleteFlows(addrs); deleted != 20_000 || err != nil {
 					b.Fatal(deleted, err)
 				}
 			}

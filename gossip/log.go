@@ -21,10 +21,8 @@ var troubles = [...]struct {
 	{[]string{"Conflicting address"}, "two addresses claim one name; harmless if that node has just moved", false},
 	{[]string{"over TCP but UDP probes failed"}, "a peer answers over TCP but not UDP; check the firewall", false},
 	{[]string{"failed to join"}, "a peer answers over UDP but cannot be joined over TCP; check the firewall", false},
-	{[]string{queueFull}, "gossip arrives faster than it is handled", false},
+	{[]string{"handler queue full"}, "gossip arrives faster than it is handled", false},
 }
-
-const queueFull = "handler queue full"
 
 // logBridge takes memberlist's log, which is also its only report of packets that it discards.
 type logBridge struct {
@@ -42,9 +40,6 @@ func (b *logBridge) Write(p []byte) (int, error) {
 	line := strings.TrimSpace(string(p))
 	if _, text, ok := strings.Cut(line, "memberlist: "); ok {
 		line = text
-	}
-	if strings.Contains(line, queueFull) {
-		m.count(&m.stats.Dropped)
 	}
 	if i := troubleIn(line); i >= 0 {
 		if troubles[i].undecryptable {

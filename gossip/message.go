@@ -30,7 +30,6 @@ type Stats struct {
 	Oversized     uint64 // over MaxPayload, sent or received
 	Newer         uint64 // in a format that only a later release reads
 	Undecryptable uint64 // any packet or stream under another key or label
-	Dropped       uint64 // lost to a full queue
 }
 
 // Send sends one encrypted datagram, whether or not either side knows the other as a member. It
@@ -107,7 +106,6 @@ func (m *Mesh) deliver(msg Message) {
 		}
 		select {
 		case <-m.inbox:
-			m.stats.Dropped++
 		default:
 		}
 	}

@@ -120,13 +120,8 @@ func (f *forger) bury(name string) {
 	f.packet(deadPacket, []byte("\x83"+packed("Incarnation")+"\x01"+packed("Node")+packed(name)+packed("From")+packed(name)))
 }
 
-// overheard is a heartbeat that the node has sent to an invented member.
-type overheard struct {
-	echo json.RawMessage
-}
-
-// listen returns the last heartbeat that arrives within the time, if any does.
-func (f *forger) listen(d time.Duration) (last *overheard) {
+// listen returns the echo of the last heartbeat that arrives within the time, or nil.
+func (f *forger) listen(d time.Duration) (last json.RawMessage) {
 	f.e.ok(f.conn.SetReadDeadline(time.Now().Add(d)))
 	for buffer := make([]byte, 1<<16); ; {
 		n, err := f.conn.Read(buffer)
@@ -140,7 +135,7 @@ func (f *forger) listen(d time.Duration) (last *overheard) {
 			Heartbeat *struct{ Echo json.RawMessage }
 		}
 		if i := bytes.Index(plain, []byte(`{"version"`)); i > 0 && plain[0] == userPacket && json.Unmarshal(plain[i:], &message) == nil && message.Heartbeat != nil {
-			last = &overheard{message.Heartbeat.Echo}
+			last = message.Heartbeat.Echo
 		}
 	}
 }

@@ -88,9 +88,9 @@ func (e *env) forgeGossip(key *ecdh.PrivateKey, victim *forger, jurors []*forger
 	for _, name := range ghosts {
 		victim.invent(name, strings.Repeat("z", 255))
 	}
-	var beat *overheard
+	var echo json.RawMessage
 	e.until("the victim to ask an invented member", func() error {
-		if beat = victim.listen(100 * time.Millisecond); beat == nil {
+		if echo = victim.listen(100 * time.Millisecond); echo == nil {
 			return io.ErrNoProgress
 		}
 		return nil
@@ -104,11 +104,11 @@ func (e *env) forgeGossip(key *ecdh.PrivateKey, victim *forger, jurors []*forger
 			honest := jurors[0].to.Name
 			victim.say(honest, victim.addr(), key, "heartbeat", `"echo":{"epoch":1,"sentNs":1},"suspectNs":600000000`)
 			for _, name := range append([]string{honest}, ghosts[:4]...) {
-				victim.say(name, victim.addr(), key, "reply", fmt.Sprintf(`"juror":"forged","echo":%s,"granted":true`, beat.echo))
+				victim.say(name, victim.addr(), key, "reply", fmt.Sprintf(`"juror":"forged","echo":%s,"granted":true`, echo))
 			}
 		}
 		if next := victim.listen(40 * time.Millisecond); next != nil {
-			beat = next
+			echo = next
 		}
 	}
 	status, err := product.ReadStatus(e.ctx, e.Cluster)

@@ -1,6 +1,7 @@
 package pods
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
@@ -10,6 +11,18 @@ import (
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
 )
+
+// describe gives a source in one line, for a table of cases to compare.
+func describe(s Source) string {
+	text := string(s.Origin)
+	if s.Origin == OriginRule {
+		text = fmt.Sprintf("%s %d", s.Origin, s.Rule)
+	}
+	for _, label := range s.Invalid {
+		text += "; " + label.String()
+	}
+	return text
+}
 
 type trait func(*corev1.Pod)
 
@@ -95,8 +108,8 @@ func TestPrecedence(t *testing.T) {
 			namespaceLabels = map[string]string{ModeLabel: tt.namespace}
 		}
 		got, source := policy.Classify(tt.pod, namespaceLabels)
-		if got.Mode != tt.mode || got.Pinned != tt.pinned || source.String() != tt.source {
-			t.Errorf("%s: got %s, pinned %t, from %q; want %s, %t, %q", tt.name, got.Mode, got.Pinned, source, tt.mode, tt.pinned, tt.source)
+		if got.Mode != tt.mode || got.Pinned != tt.pinned || describe(source) != tt.source {
+			t.Errorf("%s: got %s, pinned %t, from %q; want %s, %t, %q", tt.name, got.Mode, got.Pinned, describe(source), tt.mode, tt.pinned, tt.source)
 		}
 	}
 }

@@ -39,18 +39,6 @@ func (s Source) from(origin Origin) Source {
 	return s
 }
 
-// String explains the source to people.
-func (s Source) String() string {
-	text := string(s.Origin)
-	if s.Origin == OriginRule {
-		text = fmt.Sprintf("%s %d", s.Origin, s.Rule)
-	}
-	for _, label := range s.Invalid {
-		text += "; " + label.String()
-	}
-	return text
-}
-
 // String says what is wrong and how to put it right.
 func (l InvalidLabel) String() string {
 	on := "pod"
