@@ -1,7 +1,12 @@
 // Package etcd asks the member of etcd on this machine how it is.
 //
-// It makes three gRPC calls by hand. etcd's client would not be worth its room in the
-// binary, and k3s and RKE2 do not serve the JSON gateway on the client port.
+// It encodes its three gRPC calls by hand, to save memory. etcd's own types register
+// themselves when a process starts, and the agent and the guard are this same binary.
+// With go.etcd.io/etcd/api/v3 v3.7.4, an idle process had 1.1 MiB more resident, of which
+// 0.45 MiB was anonymous and cannot be shed, and the binary was 0.8 MiB larger. A node
+// has 40 MiB for both processes, and uses nearly all of it.
+//
+// The JSON gateway is no alternative: k3s and RKE2 do not serve it on the client port.
 package etcd
 
 import (
