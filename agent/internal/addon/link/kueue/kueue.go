@@ -57,6 +57,16 @@ func (s WorkloadStatus) Failed() bool {
 	return c != nil && c.Status == metav1.ConditionTrue && c.Reason == "Failed"
 }
 
+// Evicted reports whether the workload has been evicted, and has not been given quota since.
+func (s WorkloadStatus) Evicted() bool { return meta.IsStatusConditionTrue(s.Conditions, "Evicted") }
+
+// DeactivatedByManager reports whether a worker has stopped this copy because the manager
+// evicted the original. Kueue never starts such a copy again.
+func (s WorkloadStatus) DeactivatedByManager() bool {
+	c := meta.FindStatusCondition(s.Conditions, "Evicted")
+	return c != nil && c.Status == metav1.ConditionTrue && c.Reason == "DeactivatedDueToEvictedOnManagerCluster"
+}
+
 // Cluster is a MultiKueueCluster: how the manager reaches one worker.
 type Cluster = kube.Object[ClusterSpec, struct{}]
 

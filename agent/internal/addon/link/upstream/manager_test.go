@@ -47,6 +47,12 @@ func TestWhichCopiesAreStale(t *testing.T) {
 	const (
 		evicted = `{"schedulingStats": {"evictions": [{"count": 1}]}}`
 		failed  = `{"conditions": [{"type": "Finished", "status": "True", "reason": "Failed"}]}`
+		// An original is being evicted, and then has quota again.
+		evicting = `{"conditions": [{"type": "Evicted", "status": "True", "reason": "AdmissionCheck"}]}`
+		requeued = `{"conditions": [{"type": "Evicted", "status": "False", "reason": "QuotaReserved"}]}`
+		// A copy is stopped on the manager's word, or by its own worker.
+		deactivated = `{"conditions": [{"type": "Evicted", "status": "True", "reason": "DeactivatedDueToEvictedOnManagerCluster"}]}`
+		preempted   = `{"conditions": [{"type": "Evicted", "status": "True", "reason": "Preempted"}]}`
 	)
 	with := func(status string) (w *kueue.Workload) {
 		if status != "" {
@@ -64,6 +70,11 @@ func TestWhichCopiesAreStale(t *testing.T) {
 		{failed, "{}", false},
 		{"{}", evicted, false},
 		{failed, evicted, true},
+		{deactivated, evicting, false},
+		{deactivated, requeued, true},
+		{deactivated, `{"clusterName": "east"}`, false},
+		{preempted, requeued, false},
+		{"{}", requeued, false},
 		{"{}", `{"clusterName": "west"}`, true},
 		{"{}", "", true},
 	} {

@@ -13,7 +13,8 @@ import (
 
 // sweep removes a worker's copies that the manager no longer wants there. No overlap
 // rests on it, since nothing confirms them. But Kueue, once it has reconnected, would
-// keep the older copy, or take its failure for the result.
+// keep the older copy, or take its failure for the result, and a deactivated copy can
+// keep it from dispatching the job at all.
 func (d *downstream) sweep(ctx context.Context, remote *kube.Client) {
 	defer d.sweeping.Store(false)
 	if err := d.removeStale(ctx, remote); err != nil && ctx.Err() == nil {
@@ -86,6 +87,11 @@ func stale(cluster string, copied, original *kueue.Workload) string {
 		return "it is assigned to " + now.Cluster
 	case now.Evictions > 0 && copied.Status.Failed():
 		return "it failed after the manager had taken it back"
+	case copied.Status.DeactivatedByManager() && !original.Status.Evicted():
+		// Kueue 0.17.0 deletes such a copy only if it looks while the original has no quota,
+		// and dispatches nothing while the copy exists. During the eviction the copy must
+		// stay, because its job is how the manager learns that no pod is active.
+		return "it was deactivated for an eviction that is over"
 	}
 	return ""
 }
