@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -39,7 +40,11 @@ func (e *env) deleteManifest() {
 	e.ok(err)
 }
 
+// holdWatch is for how long a fenced node is watched after an uninstall.
+const holdWatch = 20 * time.Second
+
 // The whole manifest is deleted while a node is fenced, so that no agent has the right to disarm.
+// That node keeps its hold until it is cleaned up.
 func uninstallWhileFenced(e *env, isolated bool) {
 	e.installAfresh()
 	victim := e.node(1)
@@ -65,13 +70,16 @@ func uninstallWhileFenced(e *env, isolated bool) {
 	e.step("kubectl delete")
 	e.deleteManifest()
 	e.awaitGone(e.others(victim)...)
-	if isolated {
-		if e.holds(victim) == nil {
-			e.Error("a node that knows of nothing has lifted its hold")
-		}
-		e.ok(e.Restore(e.ctx))
-	}
+	e.ok(e.Restore(e.ctx))
 	e.step("the others are gone")
+	// Once its agent's pod has gone too, the node has seen all that it ever will of the uninstall.
+	e.awaitNamespaceAtRest()
+	e.hold(holdWatch)
+	if e.holds(victim) == nil {
+		e.Fatal("a node that cannot know what was released has lifted its hold")
+	}
+	_, err := e.cleanupOn(victim, "--force")
+	e.ok(err)
 	e.awaitGone(victim)
 	e.step("the hold is lifted")
 	if write := e.awaitResumed(w[2]); write.By == w[2].First {

@@ -144,7 +144,7 @@ func (r *removal) removeBanned(ctx context.Context) error {
 		return err
 	}
 	if nodes := s.nodes(held); len(nodes) > 0 {
-		r.note("Last seen fenced: %s. Where the hold outlasts the node's return, run picket cleanup --local on it.", names(nodes))
+		r.note("Last seen fenced: %s. A fenced node keeps its pods stopped until you run picket cleanup --local --force on it.", names(nodes))
 	}
 	if seals := s.seals(); seals != "" {
 		r.note("These volumes stay sealed: %s.", seals)

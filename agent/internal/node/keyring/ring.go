@@ -51,8 +51,8 @@ func (p *peer) known() bool { return p.key != "" }
 func (p *peer) kept() bool { return p.known() && p.close }
 
 // Generate returns what to start a Ring from when nothing is stored: a new key, and no
-// peer. Any names are ignored, since a peer is known only by the key in its Lease.
-func Generate(...core.NodeName) codec.Keyring {
+// peer.
+func Generate() codec.Keyring {
 	stored := codec.Keyring{Private: make([]byte, codec.NodeKeySize)}
 	_, _ = rand.Read(stored.Private) // It never fails.
 	return stored
