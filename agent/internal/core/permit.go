@@ -190,7 +190,7 @@ func (a *Agent) draft(now Instant) (record Record, lifts bool) {
 	case a.own.missing:
 		// A creation is conditional on nothing but absence, so it could commit long
 		// after it was sent. It must promise nothing.
-		record.State, record.Reason, record.Held = Disarmed, ReasonStarting, a.fenced()
+		record.State, record.Reason, record.Held, record.Fenceable = Disarmed, ReasonStarting, a.fenced(), nil
 		return record, false
 	case held:
 		a.draftHeld(&record, lease)
