@@ -115,7 +115,7 @@ func start(ctx context.Context, opts Options, log *slog.Logger) (n *node, inheri
 	// Only now has the previous agent stopped writing its files.
 	stored, err := codec.LoadState(p.statePath(stateFile))
 	p.ignoreFile(err)
-	if n.peers, err = newPeers(p, cfg, n.contacts, n.leases); err != nil {
+	if n.peers, err = newPeers(cfg, n.contacts, n.leases); err != nil {
 		return nil, inherited, errors.Join(err, n.enforcer.close())
 	}
 	n.handover, n.reporter = loadHandover(p), newReporter(p, bootID, n.contacts, n.view)

@@ -15,16 +15,18 @@ import (
 type keys struct {
 	*keyring.Ring
 	leases *leases
+	// learn takes the address that a peer's Lease shows.
+	learn func(core.NodeName, netip.AddrPort)
 	// stored means that the file has the ring as of savedChanges.
 	stored, saving bool
 	savedChanges   uint64
 }
 
 // loadKeys takes over the previous agent's keys, or makes the node a new one.
-func loadKeys(l *leases) (*keys, error) {
+func loadKeys(l *leases, learn func(core.NodeName, netip.AddrPort)) (*keys, error) {
 	stored, err := codec.LoadKeyring(l.statePath(keyringFile))
 	l.ignoreFile(err)
-	k := &keys{leases: l, stored: stored != nil}
+	k := &keys{leases: l, learn: learn, stored: stored != nil}
 	if stored == nil {
 		stored = new(keyring.Generate())
 	}
@@ -50,7 +52,7 @@ func (k *keys) save(ctx context.Context) {
 }
 
 // lookUp reads a peer's key and address from its Lease, if they are in doubt.
-func (k *keys) lookUp(ctx context.Context, timeout time.Duration, name core.NodeName, learn func(core.NodeName, netip.AddrPort)) {
+func (k *keys) lookUp(ctx context.Context, timeout time.Duration, name core.NodeName) {
 	if !k.StartRead(clock.Now(), name) {
 		return
 	}
@@ -67,7 +69,7 @@ func (k *keys) lookUp(ctx context.Context, timeout time.Duration, name core.Node
 		l.tell(ctx, func(core.Instant, *core.Agent) {
 			k.Read(name, record)
 			if record != nil {
-				learn(name, record.Address)
+				k.learn(name, record.Address)
 			}
 		})
 	}()

@@ -30,7 +30,11 @@ type node struct {
 	enforcer *enforcer
 	handover *handover
 	reporter *reporter
-	addons   []addon.InAgent
+
+	addons []addon.InAgent
+	// These are filled in anew for each step.
+	addonView addon.View
+	demands   core.Demands
 }
 
 // run is the loop. The end of signal asks it to stop, and is not the end of its work.
@@ -73,20 +77,22 @@ func (n *node) run(signal context.Context, crashing bool) error {
 // step gives the core what has to be asked for each time, and carries out what it decides.
 func (n *node) step(ctx context.Context) core.Output {
 	now := clock.Now()
-	n.core.SetFault(now, core.ReasonGuardUnavailable, problemOf(n.enforcer.guard.Check()))
+	if !n.settings.DryRun {
+		n.core.SetFault(now, core.ReasonGuardUnavailable, problemOf(n.enforcer.guard.Check()))
+	}
 	if asked := n.view.suspension; asked != nil {
 		n.core.SetSuspension(asked.at(time.Now()))
 	}
-	view := addon.View{
+	n.addonView = addon.View{
 		Situation: n.core.Situation(), Config: &n.settings.Config, NodeUID: n.contacts.Node,
 		Node: n.view.node, Pods: n.view.pods, Changed: n.view.changed,
 	}
-	var demands core.Demands
+	n.demands = core.Demands{}
 	for _, a := range n.addons {
-		a.Step(ctx, now, &view, &demands)
+		a.Step(ctx, now, &n.addonView, &n.demands)
 	}
 	n.view.changed = false
-	n.core.SetDemands(now, demands)
+	n.core.SetDemands(now, n.demands)
 
 	out := n.enforcer.step(n.core, func(out core.Output) { n.dispatch(ctx, out) })
 	n.reporter.publish(n.core, out.Order)

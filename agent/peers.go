@@ -34,11 +34,11 @@ type peers struct {
 	addresses map[core.NodeName]netip.AddrPort
 }
 
-func newPeers(p *process, s *settings, c *contacts, l *leases) (*peers, error) {
-	k, err := loadKeys(l)
-	addresses := map[core.NodeName]netip.AddrPort{}
-	maps.Copy(addresses, c.Peers)
-	return &peers{process: p, settings: s, contacts: c, leases: l, keys: k, addresses: addresses}, err
+func newPeers(s *settings, c *contacts, l *leases) (p *peers, err error) {
+	p = &peers{process: l.process, settings: s, contacts: c, leases: l, addresses: map[core.NodeName]netip.AddrPort{}}
+	maps.Copy(p.addresses, c.Peers)
+	p.keys, err = loadKeys(l, p.learn)
+	return p, err
 }
 
 func (p *peers) messages() <-chan gossip.Message {
@@ -145,7 +145,7 @@ func (p *peers) receive(ctx context.Context, c *core.Agent, m gossip.Message) {
 		p.learn(from, m.Addr)
 		p.transmit(ctx, from, m.Addr, codec.Message{Reply: new(c.Heartbeat(now, *beat))})
 	}
-	p.keys.lookUp(ctx, p.settings.Timing.Grace, from, p.learn)
+	p.keys.lookUp(ctx, p.settings.Timing.Grace, from)
 }
 
 // send sends one round of heartbeats. Each round is also the time to retry a mesh
@@ -183,7 +183,7 @@ func (p *peers) transmit(ctx context.Context, to core.NodeName, addr netip.AddrP
 	own := p.config.Addr
 	own = netip.AddrPortFrom(own.Addr().Unmap(), own.Port())
 	p.emit(addr, p.keys.Seal(now, own, to, codec.EncodeMessage(message)))
-	p.keys.lookUp(ctx, p.settings.Timing.Grace, to, p.learn)
+	p.keys.lookUp(ctx, p.settings.Timing.Grace, to)
 }
 
 func (p *peers) emit(to netip.AddrPort, payload []byte) {

@@ -138,11 +138,12 @@ func (v *view) watchNamespaces(ctx context.Context) {
 // classify tells the core the modes of the node's pods. Until both lists have
 // come, the core goes by what the previous agent stored.
 func (v *view) classify(c *core.Agent) {
-	v.changed = true
+	if v.changed = true; v.pods != nil {
+		c.SetOwnPods(v.ownPods())
+	}
 	if v.pods == nil || v.modes == nil {
 		return
 	}
-	c.SetOwnPods(v.ownPods())
 	policy := pods.Policy{Config: v.settings.Config, OwnNamespace: v.opts.Namespace}
 	classified := make([]core.Pod, 0, len(v.pods))
 	for _, object := range v.pods {

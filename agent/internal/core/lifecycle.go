@@ -184,19 +184,17 @@ func (a *Agent) ReadInstall(found Install) {
 	}
 }
 
-// followAnchor takes an anchor that both the API and the kernel show, so that its absence
-// from either means its end. The agent then stops.
+// live returns an anchor that both the API and the kernel show, so that its absence from either means its end.
+func (k *anchor) live() PodUID { return cmp.Or(intersect(k.listed, k.present)...) }
+
+// followAnchor takes an anchor if the agent has none, and stops the agent when that has ended.
 func (a *Agent) followAnchor(now Instant) {
 	l, k, pod := &a.life, &a.life.anchor, a.self.AgentPod
 	if l.inPod {
 		return
 	}
-	var live PodUID
-	if both := intersect(k.listed, k.present); len(both) > 0 {
-		live = both[0]
-	}
 	if pod == "" {
-		a.self.AgentPod = live
+		a.self.AgentPod = k.live()
 		return
 	}
 	if a.own.settled && a.own.lease.AgentPod == pod {
@@ -213,7 +211,7 @@ func (a *Agent) followAnchor(now Instant) {
 	a.stop(k.pledged)
 	// A fenced node cannot disarm, and nothing is released under an anchor that is gone.
 	// So its agent makes way, as one in a pod does in a rollout.
-	if a.fenced() && live != "" && live != pod && l.signalledAt == 0 {
+	if live := k.live(); a.fenced() && live != "" && live != pod && l.signalledAt == 0 {
 		k.replaced, l.signalledAt = true, now
 	}
 }
