@@ -79,7 +79,7 @@ func (n revokedNode) look(t *testing.T) (*dossier, core.Plan) {
 	start := core.Instant(time.Hour)
 	controller := core.NewController(start)
 	controller.SetLease(start, lease)
-	k := controller.Cases(start.Add(lease.Timing.Term))[0]
+	k := core.NewQueue(controller, "").Next(start.Add(lease.Timing.Term))[0].Case
 	d, err := r.gather(t.Context(), k)
 	if err != nil {
 		t.Fatal(err)

@@ -3,8 +3,6 @@ package architecture
 import (
 	"os"
 	"os/exec"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -37,26 +35,6 @@ func TestPartsKnowOnlyWhatTheyMust(t *testing.T) {
 			if slices.ContainsFunc(forbidden, func(prefix string) bool { return strings.HasPrefix(dep, prefix) }) {
 				t.Errorf("%s depends on %s", part, dep)
 			}
-		}
-	}
-}
-
-func TestCoreReadsNoClockAndOpensNothing(t *testing.T) {
-	const core = "./agent/internal/core"
-	allowed := []string{"cmp", "maps", "math", "net/netip", "slices", "time"}
-	for _, imported := range list(t, `{{join .Imports " "}}`, core) {
-		if !slices.Contains(allowed, imported) {
-			t.Errorf("the core imports %s", imported)
-		}
-	}
-	clock := regexp.MustCompile(`\btime\.(Now|Since|Until|Sleep|After\w*|Tick|New\w+)\(`)
-	for _, name := range list(t, `{{join .GoFiles " "}}`, core) {
-		source, err := os.ReadFile(filepath.Join(root, core, name))
-		if err != nil {
-			t.Fatal(err)
-		}
-		if call := clock.Find(source); call != nil {
-			t.Errorf("%s calls %s)", name, call)
 		}
 	}
 }

@@ -115,9 +115,9 @@ func (c *Controller) Contact(now Instant) {
 	c.contactAt = now
 }
 
-// Cases lists the nodes that need a look, by name. The caller looks at each when
+// cases lists the nodes that need a look, by name. The Queue has each looked at when
 // its Case changes, and from time to time while it is listed.
-func (c *Controller) Cases(now Instant) []Case {
+func (c *Controller) cases(now Instant) []Case {
 	cases := make([]Case, 0, len(c.marks))
 	for node := range c.watched {
 		s := c.nodes[node]

@@ -41,7 +41,7 @@ const (
 // Queue decides when a replica looks at which of its cases. It bounds the replica's
 // requests, and spends them on the pods of the highest priority first.
 type Queue struct {
-	cases *Controller
+	controller *Controller
 	// name differs between replicas, so that they start on different nodes.
 	name    NodeName
 	entries map[NodeName]*entry
@@ -83,8 +83,8 @@ type waiter struct {
 func requests(n int) time.Duration { return time.Duration(n) * time.Second / RequestRate }
 
 // NewQueue returns the queue for a replica's cases. The name may be random.
-func NewQueue(cases *Controller, name string) *Queue {
-	return &Queue{cases: cases, name: NodeName(name), entries: map[NodeName]*entry{}, credit: requests(RequestBurst)}
+func NewQueue(controller *Controller, name string) *Queue {
+	return &Queue{controller: controller, name: NodeName(name), entries: map[NodeName]*entry{}, credit: requests(RequestBurst)}
 }
 
 // Next returns the looks to begin now. The caller answers each with [Queue.Done].
@@ -127,7 +127,7 @@ func (q *Queue) Rest() time.Duration {
 // due lists the cases that are new, have changed or have waited enough, the most urgent first.
 func (q *Queue) due(now Instant) (due []waiter) {
 	q.pass++
-	cases := q.cases.Cases(now)
+	cases := q.controller.cases(now)
 	for i := range cases {
 		k := &cases[i]
 		e := q.entries[k.Node]
@@ -153,7 +153,7 @@ func (q *Queue) due(now Instant) (due []waiter) {
 func (q *Queue) rank(k *Case, e *entry) waiter {
 	w := waiter{entry: e, kase: k, urgency: e.again, tie: uint64(e.next)}
 	lease := &Lease{}
-	if s := q.cases.nodes[k.Node]; s != nil {
+	if s := q.controller.nodes[k.Node]; s != nil {
 		lease = &s.lease
 	}
 	for _, pod := range lease.Released {

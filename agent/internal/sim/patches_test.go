@@ -51,7 +51,7 @@ var mutants = []mutant{
 		in("agent.go", "a.wanted = a.offer\n", "if BROKEN { a.juror.id, a.juror.recovering = JurorID(a.self.Node), false }; OLD"),
 	}},
 	{7, "silence-from-before-the-start", "juror-restarts", ErrOverlap, []patch{
-		in("agent.go", "subject := a.juror.open(now, stored.Node, a.settings.Timing.Suspect)", "OLD; if BROKEN { subject.quietSince = -Instant(time.Hour) }"),
+		in("agent.go", "subject := a.juror.open(now, stored.Node, a.settings.Timing.Suspect)", "OLD; if BROKEN { subject.quietSince = -Instant(3600 * MinTerm) }"),
 	}},
 	{8, "one-vote-too-few", "jurors-take-turns", ErrOverlap, []patch{
 		in("controller.go", "tally.votes >= lease.Jury.Votes()", "OLD || BROKEN && tally.votes+1 >= lease.Jury.Votes()"),
@@ -124,7 +124,7 @@ var mutants = []mutant{
 		in("permit.go", "func (a *Agent) orphan(now Instant) {", "OLD; if BROKEN { return }"),
 	}},
 	{17, "no-grace-from-a-new-replica", "etcd-restore", ErrMassFence, []patch{
-		in("controller.go", "c.nodes[lease.Node] = s", "OLD; if BROKEN { s.waitFrom = -Instant(time.Hour) }"),
+		in("controller.go", "c.nodes[lease.Node] = s", "OLD; if BROKEN { s.waitFrom = -Instant(3600 * MinTerm) }"),
 	}},
 	{17, "no-grace-after-an-outage", "blackout", ErrMassFence, []patch{
 		in("controller.go", "func (c *Controller) Contact(now Instant) {", "OLD; if BROKEN { c.contactAt = now }"),
@@ -169,7 +169,7 @@ var mutants = []mutant{
 	{oddOneOut, "wait-does-not-restart", "last-out-of-an-outage", ErrMassFence, []patch{
 		in("oddoneout.go", "start := max(q.since, a.from)", "OLD; if BROKEN { start = q.since }"),
 	}},
-	{oddOneOut, "believe-an-old-lease", "even-split", ErrMassFence, []patch{
+	{oddOneOut, "believe-an-old-lease", "old-lease-is-no-news", ErrMassFence, []patch{
 		in("peers.go", "p.lastSeen = sent", "if BROKEN { p.lastSeen = sent; p.wrote(now, lease) }; OLD"),
 	}},
 	{oddOneOut, "refusal-is-no-answer", "refused-alone", ErrMassFence, []patch{

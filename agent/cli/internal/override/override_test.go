@@ -170,7 +170,7 @@ func TestRevocationCoversOneRevisionAndOneBoot(t *testing.T) {
 		now := core.Instant(time.Hour)
 		controller := core.NewController(now)
 		controller.SetLease(now, lease)
-		plan := controller.Cases(now.Add(timing.Term))[0].Decide(core.Facts{
+		plan := core.NewQueue(controller, "").Next(now.Add(timing.Term))[0].Decide(core.Facts{
 			Node: core.NodeFacts{UID: "node", BootID: boot}, Lease: &lease,
 			Pods: []core.BoundPod{{Pod: core.Pod{UID: "db", Mode: core.ModeFence, Owned: true}}},
 		})
