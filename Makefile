@@ -3,7 +3,7 @@ export CGO_ENABLED = 0
 GO ?= go
 GOTEST = $(GO) test -count 1 -timeout 90m $(TESTFLAGS)
 
-.PHONY: build image manifest demo test e2e soak-e2e soak clean tools root test-e2e test-quiet
+.PHONY: build image manifest demo check test e2e soak-e2e soak clean tools root test-e2e test-quiet
 
 build: tools
 	$(GO) build -ldflags '-s -w' -o bin/picket ./cmd/picket
@@ -23,6 +23,14 @@ demo: tools root
 # These time real processes, and so run one at a time.
 TIMED = ./fence ./gossip ./agent/internal/addon/requests/etcd ./agent/internal/node/guard ./agent/internal/api/kube ./test/lab ./test/guest
 QUIET = $(filter-out $(shell $(GO) list $(TIMED) ./test/e2e),$(shell $(GO) list ./...))
+
+# These need root, or build whole programs.
+HEAVY = ./fence ./fence/internal/volumes ./agent/internal/node/guard ./test/sandbox ./test/lab ./test/guest ./test/e2e ./test/programs ./test/dist
+
+check: tools
+	$(GO) vet -tags guest ./...
+	$(GOTEST) $(filter-out $(shell $(GO) list $(HEAVY)),$(QUIET))
+	$(GOTEST) -p 1 $(filter-out $(HEAVY),$(TIMED))
 
 test: tools root
 	@$(MAKE) --no-print-directory -j2 test-e2e test-quiet
