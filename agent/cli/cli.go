@@ -1,4 +1,4 @@
-// Package cli is picket's command line: flags and wiring, one file to a command.
+// Package cli is picket's command line: flags and wiring, one file to a heading of the help.
 // It lives beside the agent so that the commands' workings need not be exported.
 package cli
 
@@ -65,21 +65,6 @@ func execute(ctx context.Context, root *cobra.Command) int {
 	return exit.code
 }
 
-// group is a heading in the help.
-type group string
-
-const (
-	groupInspect group = "Inspect:"
-	groupOperate group = "Operate:"
-	groupSetUp   group = "Set up and remove:"
-	groupDaemons group = "Run a part of picket:"
-)
-
-var commands = map[group][]func() *cobra.Command{}
-
-// register adds commands. Each file calls it from its init.
-func register(g group, build ...func() *cobra.Command) { commands[g] = append(commands[g], build...) }
-
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "picket",
@@ -94,15 +79,20 @@ func rootCommand() *cobra.Command {
   source <(picket completion bash)`,
 	}
 	root.SetFlagErrorFunc(usageError)
-	for _, g := range []group{groupInspect, groupOperate, groupSetUp, groupDaemons} {
-		root.AddGroup(&cobra.Group{ID: string(g), Title: string(g)})
-		for _, build := range commands[g] {
-			cmd := build()
-			cmd.GroupID = string(g)
-			root.AddCommand(cmd)
-		}
-	}
+	addGroup(root, "Inspect:", statusCommand(), explainCommand(), planCommand(), doctorCommand(), canDisruptCommand())
+	addGroup(root, "Operate:", disarmCommand(), armCommand(), fenceCommand(), unfenceCommand(), releaseCommand(), rotateKeyCommand(), unsealCommand())
+	addGroup(root, "Set up and remove:", configCommand(), kubeconfigCommand(), uninstallCommand(), cleanupCommand())
+	addGroup(root, "Run a part of picket:", agentCommand(), guardCommand(), anchorCommand(), controllerCommand(), linkCommand(), reschedulerCommand())
 	return root
+}
+
+// addGroup adds commands under a heading of the help.
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
 }
 
 // usageError exits with 2, so that a typo cannot be taken for a verdict.
@@ -117,4 +107,15 @@ func exactArgs(n int) cobra.PositionalArgs {
 		}
 		return nil
 	}
+}
+
+// exitWithVerdict exits with 0 for yes, 1 for no, and 2 for an error.
+func exitWithVerdict(well bool, err error) error {
+	switch {
+	case err != nil:
+		return exitError{code: 2, err: err}
+	case !well:
+		return exitError{code: 1}
+	}
+	return nil
 }

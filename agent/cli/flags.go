@@ -108,3 +108,12 @@ func (o *output) print(cmd *cobra.Command, r result) error {
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(r)
 }
+
+func localFlags(cmd *cobra.Command, local *bool, port *uint16) {
+	cmd.Flags().BoolVar(local, "local", false, "look at this machine, and ask no API")
+	cmd.Flags().Uint16Var(port, "port", 0, "the agent's metricsPort, with --local (default 9958)")
+}
+
+func stateDirFlag(cmd *cobra.Command, dir *string) {
+	cmd.Flags().StringVar(dir, "state-dir", "/var/lib/picket", "the agent's state `folder`, with --local")
+}

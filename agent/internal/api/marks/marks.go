@@ -4,6 +4,7 @@ package marks
 
 import (
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -72,4 +73,15 @@ func Taints(node *corev1.Node, want core.Marks) (taints []corev1.Taint, changed 
 
 func is(taint corev1.Taint) func(corev1.Taint) bool {
 	return func(t corev1.Taint) bool { return t.MatchTaint(&taint) && t.Value == taint.Value }
+}
+
+// Blocked returns why a controller releases nothing from the Node, which it says
+// in the message of the condition.
+func Blocked(node *corev1.Node) core.Reason {
+	condition := Condition(node, Partitioned)
+	_, rest, _ := strings.Cut(condition.Message, "nothing is released (")
+	if reason, _, found := strings.Cut(rest, ")"); found && condition.Status == corev1.ConditionTrue {
+		return core.Reason(reason)
+	}
+	return ""
 }
