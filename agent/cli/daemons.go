@@ -17,6 +17,7 @@ import (
 	"github.com/picket-dev/picket/agent/controller"
 	"github.com/picket-dev/picket/agent/internal/addon/link/upstream"
 	"github.com/picket-dev/picket/agent/internal/addon/reschedule"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 )
 
 func agentCommand() *cobra.Command {
@@ -112,8 +113,7 @@ func linkCommand() *cobra.Command {
 }
 
 func linkStatusCommand() *cobra.Command {
-	var cluster cluster
-	var output output
+	var api apiFlags
 	cmd := &cobra.Command{
 		Use:     "status",
 		Short:   "Say whether every link is up",
@@ -121,27 +121,13 @@ func linkStatusCommand() *cobra.Command {
 		Example: "  picket link status\n  picket link status -o json",
 		Args:    exactArgs(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := cluster.client()
-			if err != nil {
-				return exitError{code: 2, err: err}
-			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), linkStatusTimeout)
-			defer cancel()
-			status, err := upstream.ReadStatus(ctx, client, cluster.namespace)
-			if err == nil {
-				err = output.print(cmd, status)
-			}
-			switch {
-			case err != nil:
-				return exitError{code: 2, err: err}
-			case !status.Up:
-				return exitError{code: 1}
-			}
-			return nil
+			status, err := ask(cmd, api.cluster, linkStatusTimeout, func(ctx context.Context, client *kube.Client) (upstream.Status, error) {
+				return upstream.ReadStatus(ctx, client, api.Namespace)
+			})
+			return exitWithVerdict(status.Up, api.print(cmd, status, err))
 		},
 	}
-	cluster.flags(cmd)
-	output.flag(cmd)
+	api.flags(cmd)
 	return cmd
 }
 

@@ -18,15 +18,12 @@ import (
 	"github.com/picket-dev/picket/agent/internal/api/kube"
 )
 
-const (
-	defaultNamespace  = suggest.DefaultNamespace
-	completionTimeout = 3 * time.Second
-)
+const completionTimeout = 3 * time.Second
 
 // clusterFlags are shared by every command that talks to the API.
 func clusterFlags(cmd *cobra.Command, kubeconfig, namespace *string) {
 	cmd.Flags().StringVar(kubeconfig, "kubeconfig", "", "kubeconfig `file` (default: $KUBECONFIG, the pod's service account, or ~/.kube/config)")
-	cmd.Flags().StringVarP(namespace, "namespace", "n", defaultNamespace, "picket's own namespace")
+	cmd.Flags().StringVarP(namespace, "namespace", "n", suggest.DefaultNamespace, "picket's own namespace")
 }
 
 func daemonFlags(cmd *cobra.Command, config *string, level *slog.Level) {
@@ -39,19 +36,26 @@ func gossipSecretFlag(cmd *cobra.Command, name *string) {
 }
 
 // cluster is where an operator's command finds picket.
-type cluster struct{ kubeconfig, context, namespace string }
+type cluster struct{ suggest.Target }
 
 func (c *cluster) flags(cmd *cobra.Command) {
-	clusterFlags(cmd, &c.kubeconfig, &c.namespace)
-	cmd.Flags().StringVar(&c.context, "context", "", "`name` of the kubeconfig's context (default: the current one)")
+	clusterFlags(cmd, &c.Kubeconfig, &c.Namespace)
+	cmd.Flags().StringVar(&c.Context, "context", "", "`name` of the kubeconfig's context (default: the current one)")
 }
 
 func (c *cluster) client() (*kube.Client, error) {
-	return kube.New(kube.Options{Kubeconfig: c.kubeconfig, Context: c.context, UserAgent: "picket/" + agent.Version, Logger: slog.New(slog.DiscardHandler)})
+	return kube.New(kube.Options{Kubeconfig: c.Kubeconfig, Context: c.Context, UserAgent: "picket/" + agent.Version, Logger: slog.New(slog.DiscardHandler)})
 }
 
-func (c *cluster) target() suggest.Target {
-	return suggest.Target{Kubeconfig: c.kubeconfig, Context: c.context, Namespace: c.namespace}
+// ask calls f with a client of the cluster, and gives it until the limit to answer.
+func ask[R any](cmd *cobra.Command, c cluster, limit time.Duration, f func(context.Context, *kube.Client) (R, error)) (answer R, err error) {
+	client, err := c.client()
+	if err != nil {
+		return answer, err
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), limit)
+	defer cancel()
+	return f(ctx, client)
 }
 
 // completeNodes is the shell completion of a command whose argument is a node.
@@ -100,13 +104,28 @@ type result interface {
 	Print(io.Writer) error
 }
 
-func (o *output) print(cmd *cobra.Command, r result) error {
+// print writes the result, unless err says that the command has failed to get one.
+func (o *output) print(cmd *cobra.Command, r result, err error) error {
+	if err != nil {
+		return err
+	}
 	if !o.json {
 		return r.Print(cmd.OutOrStdout())
 	}
 	encoder := json.NewEncoder(cmd.OutOrStdout())
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(r)
+}
+
+// apiFlags are those of a command that asks the cluster and prints a result.
+type apiFlags struct {
+	cluster
+	output
+}
+
+func (a *apiFlags) flags(cmd *cobra.Command) {
+	a.cluster.flags(cmd)
+	a.flag(cmd)
 }
 
 func localFlags(cmd *cobra.Command, local *bool, port *uint16) {

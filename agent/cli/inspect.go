@@ -14,6 +14,7 @@ import (
 	"github.com/picket-dev/picket/agent/cli/internal/plan"
 	"github.com/picket-dev/picket/agent/cli/internal/status"
 	"github.com/picket-dev/picket/agent/internal/addon/requests/disruption"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/table"
 )
@@ -23,8 +24,7 @@ const inspectTimeout = 30 * time.Second
 
 func statusCommand() *cobra.Command {
 	var opts status.Options
-	var cluster cluster
-	var output output
+	var api apiFlags
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Say whether every node is protected",
@@ -41,12 +41,11 @@ func statusCommand() *cobra.Command {
 			if opts.Local && opts.Matrix {
 				return usageError(cmd, errors.New("--matrix needs the API: one agent knows only whom it hears itself"))
 			}
-			opts.JSON, opts.Kubeconfig, opts.Context, opts.Namespace = output.json, cluster.kubeconfig, cluster.context, cluster.namespace
-			return exitWithVerdict(status.Print(cmd.Context(), cmd.OutOrStdout(), opts))
+			opts.JSON, opts.Kubeconfig, opts.Context, opts.Namespace = api.json, api.Kubeconfig, api.Context, api.Namespace
+			return exitWithVerdict(status.Print(cmd.Context(), cmd.OutOrStdout(), opts, api.client))
 		},
 	}
-	output.flag(cmd)
-	cluster.flags(cmd)
+	api.flags(cmd)
 	cmd.Flags().BoolVarP(&opts.Watch, "watch", "w", false, "report again on every change, until interrupted")
 	cmd.Flags().BoolVar(&opts.Matrix, "matrix", false, "show who hears whom for all nodes")
 	localFlags(cmd, &opts.Local, &opts.Port)
@@ -55,18 +54,17 @@ func statusCommand() *cobra.Command {
 
 func explainCommand() *cobra.Command {
 	var machine explain.Machine
-	var cluster cluster
-	var output output
+	var api apiFlags
 	var local bool
-	ask := func(ctx context.Context) (explain.Explanation, error) {
+	examine := func(ctx context.Context) (explain.Explanation, error) {
 		if local {
-			return explain.Local(ctx, machine, cluster.target())
+			return explain.Local(ctx, machine, api.Target)
 		}
-		client, err := cluster.client()
+		client, err := api.client()
 		if err != nil {
 			return explain.Explanation{}, err
 		}
-		return explain.Cluster(ctx, client, cluster.target(), machine.Node)
+		return explain.Cluster(ctx, client, api.Target, machine.Node)
 	}
 	cmd := &cobra.Command{
 		Use:   "explain NODE",
@@ -76,9 +74,9 @@ func explainCommand() *cobra.Command {
 		Example: `  picket explain node-1
   picket explain node-1 -o json
   picket explain --local    # on a node, from its journal, with no API and even no agent`,
-		ValidArgsFunction: cluster.completeNodes,
+		ValidArgsFunction: api.completeNodes,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if len(args) > 1 || len(args) == 0 && !local {
+			if unnamed := len(args) == 0 && !local; unnamed || len(args) > 1 {
 				return usageError(cmd, errors.New("name one node, or use --local"))
 			}
 			if len(args) == 1 {
@@ -86,23 +84,18 @@ func explainCommand() *cobra.Command {
 			}
 			ctx, cancel := context.WithTimeout(cmd.Context(), inspectTimeout)
 			defer cancel()
-			explanation, err := ask(ctx)
-			if err == nil {
-				err = output.print(cmd, explanation)
-			}
-			return exitWithVerdict(true, err)
+			explanation, err := examine(ctx)
+			return exitWithVerdict(true, api.print(cmd, explanation, err))
 		},
 	}
-	output.flag(cmd)
-	cluster.flags(cmd)
+	api.flags(cmd)
 	localFlags(cmd, &local, &machine.Port)
 	stateDirFlag(cmd, &machine.StateDir)
 	return cmd
 }
 
 func planCommand() *cobra.Command {
-	var cluster cluster
-	var output output
+	var api apiFlags
 	var configFile string
 	cmd := &cobra.Command{
 		Use:   "plan NODE",
@@ -113,44 +106,35 @@ func planCommand() *cobra.Command {
   picket plan node-1 --config new.yaml    # try rules before you apply them
   picket plan node-1 -o json`,
 		Args:              exactArgs(1),
-		ValidArgsFunction: cluster.completeNodes,
+		ValidArgsFunction: api.completeNodes,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if configFile == "" && cmd.Flags().Changed("config") {
 				return usageError(cmd, errors.New("--config names no file"))
 			}
-			client, err := cluster.client()
-			if err != nil {
-				return exitError{code: 2, err: err}
-			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), inspectTimeout)
-			defer cancel()
-			forecast, err := plan.Make(ctx, client, cluster.namespace, core.NodeName(args[0]), configFile)
-			if err == nil {
-				err = output.print(cmd, forecast)
-			}
-			return exitWithVerdict(true, err)
+			forecast, err := ask(cmd, api.cluster, inspectTimeout, func(ctx context.Context, client *kube.Client) (plan.Plan, error) {
+				return plan.Make(ctx, client, api.Namespace, core.NodeName(args[0]), configFile)
+			})
+			return exitWithVerdict(true, api.print(cmd, forecast, err))
 		},
 	}
-	output.flag(cmd)
-	cluster.flags(cmd)
+	api.flags(cmd)
 	cmd.Flags().StringVar(&configFile, "config", "", "config `file` to go by (default: the ConfigMap picket)")
 	return cmd
 }
 
 func doctorCommand() *cobra.Command {
 	var machine doctor.Machine
-	var cluster cluster
-	var output output
+	var api apiFlags
 	var local bool
 	examine := func(ctx context.Context) (doctor.Report, error) {
 		if local {
 			return doctor.Local(ctx, machine), nil
 		}
-		client, err := cluster.client()
+		client, err := api.client()
 		if err != nil {
 			return doctor.Report{}, err
 		}
-		return doctor.Cluster(ctx, client, cluster.target())
+		return doctor.Cluster(ctx, client, api.Target)
 	}
 	cmd := &cobra.Command{
 		Use:   "doctor",
@@ -172,25 +156,20 @@ func doctorCommand() *cobra.Command {
 			ctx, cancel := context.WithTimeout(cmd.Context(), inspectTimeout)
 			defer cancel()
 			report, err := examine(ctx)
-			if err == nil {
-				err = output.print(cmd, report)
-			}
+			err = api.print(cmd, report, err)
 			if err == nil && report.Result == doctor.Unknown {
 				return exitError{code: 2}
 			}
 			return exitWithVerdict(report.Result != doctor.Failed, err)
 		},
 	}
-	output.flag(cmd)
-	cluster.flags(cmd)
+	api.flags(cmd)
 	localFlags(cmd, &local, &machine.Port)
 	stateDirFlag(cmd, &machine.StateDir)
 	cmd.Flags().StringVar(&machine.ConfigFile, "config", "", "config `file`, with --local (default: the last that the agent accepted)")
 	cmd.Flags().StringVar(&machine.HostRoot, "host-root", "/", "`folder` under which the host's files are seen, with --local")
 	return cmd
 }
-
-const disruptTimeout = 30 * time.Second
 
 // disruptResult is the output of can-disrupt.
 type disruptResult struct {
@@ -206,24 +185,8 @@ func (r disruptResult) Print(w io.Writer) error {
 }
 
 func canDisruptCommand() *cobra.Command {
-	var (
-		cluster    cluster
-		output     output
-		configFile string
-	)
-	check := func(ctx context.Context, node string) disruption.Verdict {
-		ctx, cancel := context.WithTimeout(ctx, disruptTimeout)
-		defer cancel()
-		client, err := cluster.client()
-		if err != nil {
-			return disruption.Undecided(err)
-		}
-		policy, err := disruption.ReadPolicy(ctx, client, cluster.namespace, configFile)
-		if err != nil {
-			return disruption.Undecided(err)
-		}
-		return disruption.Check(ctx, client, cluster.namespace, policy, node)
-	}
+	var api apiFlags
+	var configFile string
 	cmd := &cobra.Command{
 		Use:   "can-disrupt NODE",
 		Short: "Say whether a node may be taken down now",
@@ -234,20 +197,26 @@ func canDisruptCommand() *cobra.Command {
   picket can-disrupt node-1 -o json
   until picket can-disrupt node-1; do sleep 10; done`,
 		Args:              exactArgs(1),
-		ValidArgsFunction: cluster.completeNodes,
+		ValidArgsFunction: api.completeNodes,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			verdict := check(cmd.Context(), args[0])
-			switch err := output.print(cmd, disruptResult{Version: 1, Node: args[0], Verdict: verdict}); {
-			case err != nil || verdict.Answer == disruption.Unknown:
-				return exitError{code: 2, err: err}
-			case verdict.Answer != disruption.Yes:
-				return exitError{code: 1}
+			verdict, err := ask(cmd, api.cluster, inspectTimeout, func(ctx context.Context, client *kube.Client) (disruption.Verdict, error) {
+				policy, err := disruption.ReadPolicy(ctx, client, api.Namespace, configFile)
+				if err != nil {
+					return disruption.Verdict{}, err
+				}
+				return disruption.Check(ctx, client, api.Namespace, policy, args[0]), nil
+			})
+			if err != nil {
+				verdict = disruption.Undecided(err)
 			}
-			return nil
+			err = api.print(cmd, disruptResult{Version: 1, Node: args[0], Verdict: verdict}, nil)
+			if verdict.Answer == disruption.Unknown {
+				return exitError{code: 2, err: err}
+			}
+			return exitWithVerdict(verdict.Answer == disruption.Yes, err)
 		},
 	}
 	cmd.Flags().StringVar(&configFile, "config", "", "the controller's config `file` (default: the ConfigMap picket)")
-	output.flag(cmd)
-	cluster.flags(cmd)
+	api.flags(cmd)
 	return cmd
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/picket-dev/picket/agent/cli/internal/rotation"
 	"github.com/picket-dev/picket/agent/internal/addon/requests"
 	"github.com/picket-dev/picket/agent/internal/api/codec"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/api/suspension"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/table"
@@ -68,9 +69,8 @@ func armCommand() *cobra.Command {
 
 // arming is what disarm and arm share.
 type arming struct {
+	apiFlags
 	want    core.State
-	cluster cluster
-	output  output
 	all     bool
 	timeout time.Duration
 }
@@ -78,11 +78,12 @@ type arming struct {
 func (a *arming) flags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&a.all, "all", false, "every node, also those that join later")
 	cmd.Flags().DurationVar(&a.timeout, "timeout", 30*time.Second, "how long to wait for the nodes to confirm")
-	a.output.flag(cmd)
-	a.cluster.flags(cmd)
-	cmd.ValidArgsFunction = a.cluster.completeNodes
+	a.apiFlags.flags(cmd)
+	cmd.ValidArgsFunction = a.completeNodes
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
-		if a.all && len(args) == 0 || !a.all && len(args) == 1 && args[0] != "" {
+		everyNode := a.all && len(args) == 0
+		oneNode := !a.all && len(args) == 1 && args[0] != ""
+		if everyNode || oneNode {
 			return nil
 		}
 		return usageError(cmd, errors.New("name one node, or give --all"))
@@ -95,21 +96,12 @@ func (a *arming) run(cmd *cobra.Command, args []string, wish codec.Suspension) e
 		target = suspension.Target(args[0])
 	}
 	result, err := a.ask(cmd, target, wish)
-	if err == nil {
-		err = a.output.print(cmd, result)
-	}
-	switch {
-	case err != nil:
-		return exitError{code: 2, err: err}
-	case !result.Confirmed:
-		return exitError{code: 1}
-	}
-	return nil
+	return exitWithVerdict(result.Confirmed, a.print(cmd, result, err))
 }
 
 func (a *arming) ask(cmd *cobra.Command, target suspension.Target, wish codec.Suspension) (override.Confirmation, error) {
-	client, err := a.cluster.client()
-	ctx, c := cmd.Context(), override.Cluster{Client: client, Namespace: a.cluster.namespace}
+	client, err := a.client()
+	ctx, c := cmd.Context(), override.Cluster{Client: client, Namespace: a.Namespace}
 	if err == nil {
 		err = c.Check(ctx, target)
 	}
@@ -129,16 +121,13 @@ func (a *arming) ask(cmd *cobra.Command, target suspension.Target, wish codec.Su
 
 func (c *cluster) desk() (requests.Desk, error) {
 	client, err := c.client()
-	return requests.Desk{Client: client, Namespace: c.namespace}, err
+	return requests.Desk{Client: client, Namespace: c.Namespace}, err
 }
 
 func fenceCommand() *cobra.Command {
-	var (
-		cluster              cluster
-		output               output
-		wait                 bool
-		timeout, rebootAfter time.Duration
-	)
+	var api apiFlags
+	var wait bool
+	var timeout, rebootAfter time.Duration
 	cmd := &cobra.Command{
 		Use:   "fence NODE",
 		Short: "Ask a node to stop its pods, and have them replaced",
@@ -150,7 +139,7 @@ func fenceCommand() *cobra.Command {
   picket fence node-4 --wait -o json
   picket fence node-4 --reboot-after 5m`,
 		Args:              exactArgs(1),
-		ValidArgsFunction: cluster.completeNodes,
+		ValidArgsFunction: api.completeNodes,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if rebootAfter < 0 || timeout <= 0 {
 				return usageError(cmd, errors.New("--timeout must be above zero, and --reboot-after not below"))
@@ -159,7 +148,7 @@ func fenceCommand() *cobra.Command {
 			if cmd.Flags().Changed("reboot-after") {
 				spec.RebootAfter = rebootAfter.Round(time.Second).String()
 			}
-			desk, err := cluster.desk()
+			desk, err := api.desk()
 			if err != nil {
 				return exitError{code: 2, err: err}
 			}
@@ -169,9 +158,7 @@ func fenceCommand() *cobra.Command {
 				defer cancel()
 				err = desk.Await(ctx, &receipt, func(o requests.Outcome) { cmd.PrintErrln(table.Plain(o.Message)) })
 			}
-			if err == nil {
-				err = output.print(cmd, receipt)
-			}
+			err = api.print(cmd, receipt, err)
 			switch status := receipt.Succeeded.Status; {
 			case err != nil:
 				return exitError{code: 2, err: err}
@@ -186,14 +173,12 @@ func fenceCommand() *cobra.Command {
 	cmd.Flags().BoolVar(&wait, "wait", false, "wait until the node is revoked, or the request fails")
 	cmd.Flags().DurationVar(&timeout, "timeout", 10*time.Minute, "how long --wait waits")
 	cmd.Flags().DurationVar(&rebootAfter, "reboot-after", 0, "reboot the node if the request still stands after this long; needs requests.allowReboot (default: never)")
-	output.flag(cmd)
-	cluster.flags(cmd)
+	api.flags(cmd)
 	return cmd
 }
 
 func unfenceCommand() *cobra.Command {
-	var cluster cluster
-	var output output
+	var api apiFlags
 	cmd := &cobra.Command{
 		Use:   "unfence NODE",
 		Short: "Take back the request for a fence",
@@ -202,9 +187,9 @@ func unfenceCommand() *cobra.Command {
 			"Exits with 0 when the node has no request left, and 2 on an error.",
 		Example:           "  picket unfence node-4\n  picket unfence node-4 -o json",
 		Args:              exactArgs(1),
-		ValidArgsFunction: cluster.completeNodes,
+		ValidArgsFunction: api.completeNodes,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			desk, err := cluster.desk()
+			desk, err := api.desk()
 			if err != nil {
 				return exitError{code: 2, err: err}
 			}
@@ -212,17 +197,15 @@ func unfenceCommand() *cobra.Command {
 			if err != nil {
 				return exitError{code: 2, err: err}
 			}
-			return output.print(cmd, withdrawal)
+			return api.print(cmd, withdrawal, nil)
 		},
 	}
-	output.flag(cmd)
-	cluster.flags(cmd)
+	api.flags(cmd)
 	return cmd
 }
 
 func releaseCommand() *cobra.Command {
-	var cluster cluster
-	var output output
+	var api apiFlags
 	var confirmed bool
 	var timeout time.Duration
 	cmd := &cobra.Command{
@@ -238,17 +221,17 @@ Exits with 0 when the pods are released, 1 when the node is alive or the release
 not finished, and 2 on an error.`,
 		Example:           "  picket release node-3 --confirm-powered-off",
 		Args:              exactArgs(1),
-		ValidArgsFunction: cluster.completeNodes,
+		ValidArgsFunction: api.completeNodes,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			name := table.Plain(args[0])
 			if !confirmed {
 				return usageError(cmd, fmt.Errorf("make sure that %s is powered off, and say so with --confirm-powered-off", name))
 			}
-			client, err := cluster.client()
+			client, err := api.client()
 			if err != nil {
 				return exitError{code: 2, err: err}
 			}
-			c := override.Cluster{Client: client, Namespace: cluster.namespace}
+			c := override.Cluster{Client: client, Namespace: api.Namespace}
 			result, err := c.Release(cmd.Context(), core.NodeName(args[0]), timeout, func(d time.Duration, warning string) {
 				cmd.PrintErrf("%s\nWatching %s for signs of life, for %s. Interrupt now to change nothing.\n", warning, name, d)
 			})
@@ -258,7 +241,7 @@ not finished, and 2 on an error.`,
 			case err != nil:
 				return exitError{code: 2, err: fmt.Errorf("cannot release %s: %w", name, err)}
 			}
-			if err := output.print(cmd, result); err != nil || !result.Done {
+			if err := api.print(cmd, result, nil); err != nil || !result.Done {
 				return exitError{code: 1, err: err}
 			}
 			return nil
@@ -266,15 +249,13 @@ not finished, and 2 on an error.`,
 	}
 	cmd.Flags().BoolVar(&confirmed, "confirm-powered-off", false, "you have seen that the machine is off, and it stays off until this command ends")
 	cmd.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "how long to wait for the controller to delete the pods")
-	output.flag(cmd)
-	cluster.flags(cmd)
+	api.flags(cmd)
 	return cmd
 }
 
 func rotateKeyCommand() *cobra.Command {
 	var opts rotation.Options
-	var cluster cluster
-	var output output
+	var api apiFlags
 	var timeout time.Duration
 	cmd := &cobra.Command{
 		Use:   "rotate-key",
@@ -289,22 +270,14 @@ waits until every node has the one before. If it is interrupted, run it again.`,
 			if timeout <= 0 {
 				return usageError(cmd, errors.New("--timeout must be above zero"))
 			}
-			client, err := cluster.client()
-			if err != nil {
-				return err
-			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
-			defer cancel()
-			opts.Namespace, opts.Progress = cluster.namespace, progress(cmd)
-			result, err := rotation.Run(ctx, client, opts)
-			if err != nil {
-				return err
-			}
-			return output.print(cmd, result)
+			opts.Namespace, opts.Progress = api.Namespace, progress(cmd)
+			result, err := ask(cmd, api.cluster, timeout, func(ctx context.Context, client *kube.Client) (rotation.Result, error) {
+				return rotation.Run(ctx, client, opts)
+			})
+			return api.print(cmd, result, err)
 		},
 	}
-	output.flag(cmd)
-	cluster.flags(cmd)
+	api.flags(cmd)
 	gossipSecretFlag(cmd, &opts.Secret)
 	cmd.Flags().StringSliceVar(&opts.Skip, "skip", nil, "`nodes` not to wait for; each needs the API before it can gossip again")
 	cmd.Flags().BoolVar(&opts.WaitOnly, "wait-only", false, "change nothing, and wait until every node has the Secret's keys")

@@ -13,6 +13,7 @@ import (
 	"github.com/picket-dev/picket/agent/cli/internal/cleanup"
 	"github.com/picket-dev/picket/agent/cli/internal/credential"
 	"github.com/picket-dev/picket/agent/cli/internal/uninstall"
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 )
 
 func configCommand() *cobra.Command {
@@ -63,20 +64,16 @@ func kubeconfigCommand() *cobra.Command {
 		Args:              exactArgs(1),
 		ValidArgsFunction: c.completeNodes,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			request.Namespace, request.Node, request.Account = c.namespace, args[0], credential.Agent
+			request.Namespace, request.Node, request.Account = c.Namespace, args[0], credential.Agent
 			if controller {
 				request.Account = credential.Controller
 			}
 			if err := request.Check(); err != nil {
 				return usageError(cmd, err)
 			}
-			client, err := c.client()
-			if err != nil {
-				return err
-			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), issueTimeout)
-			defer cancel()
-			issued, err := credential.Issue(ctx, client, request)
+			issued, err := ask(cmd, c, issueTimeout, func(ctx context.Context, client *kube.Client) (credential.Issued, error) {
+				return credential.Issue(ctx, client, request)
+			})
 			if err != nil {
 				return err
 			}
@@ -119,8 +116,7 @@ func writePrivate(path string, content []byte) error {
 
 func uninstallCommand() *cobra.Command {
 	var opts uninstall.Options
-	var cluster cluster
-	var output output
+	var api apiFlags
 	cmd := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Disarm every node, and take picket out of the cluster",
@@ -134,23 +130,19 @@ finishes after helm uninstall or kubectl delete, and can be run again at any poi
   picket uninstall --keep-namespace -o json`,
 		Args: exactArgs(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if cluster.namespace == "" || opts.Timeout <= 0 {
+			if api.Namespace == "" || opts.Timeout <= 0 {
 				return usageError(cmd, errors.New("--namespace must not be empty, and --timeout must be above zero"))
 			}
-			client, err := cluster.client()
+			client, err := api.client()
 			if err != nil {
 				return err
 			}
-			opts.Namespace, opts.Progress = cluster.namespace, progress(cmd)
+			opts.Namespace, opts.Progress = api.Namespace, progress(cmd)
 			result, err := uninstall.Run(cmd.Context(), client, opts)
-			if err != nil {
-				return err
-			}
-			return output.print(cmd, result)
+			return api.print(cmd, result, err)
 		},
 	}
-	output.flag(cmd)
-	cluster.flags(cmd)
+	api.flags(cmd)
 	flags := cmd.Flags()
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "list what would be removed")
 	flags.BoolVar(&opts.Force, "force", false, "go ahead although pods could come to harm, or a node does not answer")
@@ -180,10 +172,7 @@ seal only after its queued writes have been dropped.`,
 				return usageError(cmd, errors.New("say --local for this machine; picket uninstall is for the cluster"))
 			}
 			result, err := cleanup.Run(cmd.Context(), opts)
-			if err != nil {
-				return err
-			}
-			return output.print(cmd, result)
+			return output.print(cmd, result, err)
 		},
 	}
 	output.flag(cmd)

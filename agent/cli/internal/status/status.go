@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"log/slog"
 	"os"
 	"reflect"
 	"slices"
@@ -18,7 +17,6 @@ import (
 	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/api/standing"
 	"github.com/picket-dev/picket/agent/internal/clock"
-	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
 
 const timeout = 10 * time.Second
@@ -40,16 +38,16 @@ type Options struct {
 }
 
 // Print writes the report, and returns its verdict. An error means that the
-// verdict is unknown.
-func Print(ctx context.Context, w io.Writer, opts Options) (protected bool, err error) {
-	ask, err := opts.source()
+// verdict is unknown. It calls connect only if it needs the API.
+func Print(ctx context.Context, w io.Writer, opts Options, connect func() (*kube.Client, error)) (protected bool, err error) {
+	ask, err := opts.source(connect)
 	if err != nil {
 		return false, err
 	}
 	if opts.Watch {
 		return opts.watch(ctx, w, ask)
 	}
-	report, err := ask.within(ctx, timeout)
+	report, err := ask.inTime(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -58,13 +56,11 @@ func Print(ctx context.Context, w io.Writer, opts Options) (protected bool, err 
 
 type source func(context.Context) (standing.Report, error)
 
-func (o Options) source() (source, error) {
+func (o Options) source(connect func() (*kube.Client, error)) (source, error) {
 	if o.Local {
 		return func(ctx context.Context) (standing.Report, error) { return standing.Local(ctx, o.Port) }, nil
 	}
-	client, err := kube.New(kube.Options{
-		Kubeconfig: o.Kubeconfig, Context: o.Context, UserAgent: "picket/" + telemetry.Version, Logger: slog.New(slog.DiscardHandler),
-	})
+	client, err := connect()
 	return func(ctx context.Context) (standing.Report, error) {
 		cluster, err := standing.Read(ctx, client, o.Namespace)
 		report := cluster.Report(time.Now())
@@ -73,8 +69,8 @@ func (o Options) source() (source, error) {
 	}, err
 }
 
-func (s source) within(ctx context.Context, limit time.Duration) (standing.Report, error) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+func (s source) inTime(ctx context.Context) (standing.Report, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	return s(ctx)
 }
@@ -106,7 +102,7 @@ func (o Options) watch(ctx context.Context, w io.Writer, ask source) (protected 
 	unknown := errors.New("interrupted before the first report")
 	for pause := time.Duration(0); clock.Sleep(ctx, pause); {
 		began := time.Now()
-		report, err := ask.within(ctx, timeout)
+		report, err := ask.inTime(ctx)
 		if ctx.Err() != nil {
 			break
 		}
