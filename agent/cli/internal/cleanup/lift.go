@@ -13,6 +13,7 @@ import (
 	"github.com/google/nftables"
 	"golang.org/x/sys/unix"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/fence"
 )
 
@@ -109,10 +110,8 @@ func reach(ctx context.Context, f *fence.Fence, order fence.Order, what string, 
 	ctx, cancel := context.WithTimeout(ctx, liftTimeout)
 	defer cancel()
 	for f.Enforce(order); !done(); {
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, 50*time.Millisecond) {
 			return fmt.Errorf("the held pods could not be %s: %s: %w", what, strings.Join(f.Report().Problems, "; "), ctx.Err())
-		case <-time.After(50 * time.Millisecond):
 		}
 	}
 	return nil

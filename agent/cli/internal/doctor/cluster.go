@@ -75,12 +75,13 @@ func argument(pods []*corev1.Pod, prefix string) string {
 	return ""
 }
 
-// each calls f once for each distinct fault among the nodes that the check answers for.
-func (p patient) each(check Check, f func(nodes string, first standing.Node)) {
+// faults adds to a check's findings each distinct fault that it answers for, and the
+// nodes that have it. advise is given the first of those nodes.
+func (p patient) faults(f *findings, advise func(standing.Node) (Result, string)) {
 	var order []standing.Node
 	alike := map[string][]core.NodeName{}
 	for _, node := range p.report.Nodes {
-		if !node.Protected && checkFor(node) == check {
+		if !node.Protected && checkFor(node) == f.check {
 			if alike[node.Detail] == nil {
 				order = append(order, node)
 			}
@@ -88,7 +89,8 @@ func (p patient) each(check Check, f func(nodes string, first standing.Node)) {
 		}
 	}
 	for _, first := range order {
-		f(table.List(alike[first.Detail], 3), first)
+		result, fix := advise(first)
+		f.add(result, fix, "%s: %s", table.List(alike[first.Detail], 3), first.Detail)
 	}
 }
 
@@ -117,9 +119,8 @@ func (p patient) agents() []Finding {
 			"No agent has written a Lease in %s.", p.Namespace)
 		return f.list
 	}
-	p.each(Agents, func(nodes string, first standing.Node) {
-		result, fix := agentFix(first, p.Target, p.Picket("explain "+table.Word(first.Name)))
-		f.add(result, fix, "%s: %s", nodes, first.Detail)
+	p.faults(&f, func(node standing.Node) (Result, string) {
+		return agentFix(node, p.Target, p.Picket("explain "+table.Word(node.Name)))
 	})
 	return f.or("%s with a live agent, and no other fault.", table.Count(len(p.Nodes), "node"))
 }
@@ -170,12 +171,11 @@ func (p patient) settings() []Finding {
 	case p.configErr != nil:
 		f.unread("check the config", p.configErr)
 	}
-	p.each(Config, func(nodes string, first standing.Node) {
-		if first.Reason == core.ReasonDryRun {
-			f.add(Warning, "To arm, take dryRun out of the config. First run: "+p.Picket("plan "+table.Word(first.Name)), "%s: %s", nodes, first.Detail)
-		} else {
-			f.add(Failed, configFix, "%s: %s", nodes, first.Detail)
+	p.faults(&f, func(node standing.Node) (Result, string) {
+		if node.Reason == core.ReasonDryRun {
+			return Warning, "To arm, take dryRun out of the config. First run: " + p.Picket("plan "+table.Word(node.Name))
 		}
+		return Failed, configFix
 	})
 	return f.or("%s", where)
 }

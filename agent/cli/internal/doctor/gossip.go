@@ -29,17 +29,16 @@ func freePort(port uint16) string {
 func (p patient) ports() []Finding {
 	f := findings{check: Ports}
 	port := p.config.GossipPort
-	p.each(Ports, func(nodes string, first standing.Node) {
-		fix := openPort(port)
+	p.faults(&f, func(node standing.Node) (Result, string) {
 		switch {
-		case first.Reason == core.ReasonGossipUnavailable:
-			fix = freePort(port)
+		case node.Reason == core.ReasonGossipUnavailable:
+			return Failed, freePort(port)
 		case len(p.Leases) < 3 && !p.config.TwoNodes:
-			fix = "Run agents on three nodes or more, or on two with twoNodes: true."
-		case strings.Contains(first.Detail, "gossip key"):
-			fix = "Give all agents the same keys."
+			return Failed, "Run agents on three nodes or more, or on two with twoNodes: true."
+		case strings.Contains(node.Detail, "gossip key"):
+			return Failed, "Give all agents the same keys."
 		}
-		f.add(Failed, fix, "%s: %s", nodes, first.Detail)
+		return Failed, openPort(port)
 	})
 	breaks := p.report.Breaks()
 	for _, b := range breaks[:min(len(breaks), maxBreaks)] {
@@ -68,7 +67,7 @@ func (p patient) keys(secret *corev1.Secret, err error) []Finding {
 		}
 	}
 	fix := fmt.Sprintf("The Secret %s needs, under %q, one base64 key of 32 bytes a line. A controller fills it when it is empty.", p.secret, gossipkey.SecretKey)
-	p.each(Keys, func(nodes string, first standing.Node) { f.add(Failed, fix, "%s: %s", nodes, first.Detail) })
+	p.faults(&f, func(standing.Node) (Result, string) { return Failed, fix })
 
 	// listed has the fingerprints of the keys that the Secret lets an agent decrypt.
 	var listed []string
@@ -92,8 +91,10 @@ func (p patient) keys(secret *corev1.Secret, err error) []Finding {
 	for _, id := range ids {
 		uses = append(uses, fmt.Sprintf("%s on %s", id, table.List(users[id], 2)))
 	}
-	switch unlisted := slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(listed, id) }); {
-	case unlisted && len(listed) > 0 || unlisted && len(ids) > 1:
+	unlisted := slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(listed, id) })
+	// With no list from the Secret, keys can be compared only with each other.
+	switch canCompare := len(listed) > 0 || len(ids) > 1; {
+	case unlisted && canCompare:
 		f.add(Failed, "Give every agent the same list, in the Secret or in --gossip-key-file. An agent takes up a change by itself.",
 			"Agents encrypt with a key that the Secret does not have: %s.", table.List(uses, 3))
 	case len(ids) > 1:

@@ -31,15 +31,11 @@ func fenceFix(problem string) string {
 	return "Use Linux 5.3 or later with the pids controller (and on cgroup v1 the freezer), and a kubelet with cgroupsPerQOS."
 }
 
-func (p patient) fenceFaults(f *findings) {
-	p.each(f.check, func(nodes string, first standing.Node) {
-		f.add(Failed, fenceFix(first.Detail), "%s: %s", nodes, first.Detail)
-	})
-}
+func adviseOnFence(node standing.Node) (Result, string) { return Failed, fenceFix(node.Detail) }
 
 func (p patient) runtime() []Finding {
 	f := findings{check: Runtime}
-	p.fenceFaults(&f)
+	p.faults(&f, adviseOnFence)
 	runs := map[string][]string{}
 	for _, node := range p.Nodes {
 		runtime := node.Status.NodeInfo.ContainerRuntimeVersion
@@ -56,11 +52,11 @@ func (p patient) runtime() []Finding {
 
 func (p patient) cgroups() []Finding {
 	f := findings{check: Cgroups}
-	p.fenceFaults(&f)
+	p.faults(&f, adviseOnFence)
 	var old []string
 	for _, node := range p.Nodes {
 		var major, minor int
-		if _, err := fmt.Sscanf(node.Status.NodeInfo.KernelVersion, "%d.%d", &major, &minor); err == nil && (major < 5 || major == 5 && minor < 3) {
+		if _, err := fmt.Sscanf(node.Status.NodeInfo.KernelVersion, "%d.%d", &major, &minor); err == nil && slices.Compare([]int{major, minor}, []int{5, 3}) < 0 {
 			old = append(old, node.Name)
 		}
 	}

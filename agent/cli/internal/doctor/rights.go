@@ -108,7 +108,7 @@ func (a access) String() string {
 	return text
 }
 
-// rights asks the API's own authorizers, so it holds whatever roles have granted them.
+// rights asks the API's own authorizers, so it does not matter which roles grant the rights.
 func (p patient) rights(ctx context.Context, client *kube.Client) []Finding {
 	f := findings{check: RBAC}
 	// The chart makes this ConfigMap only with the rights for requests.

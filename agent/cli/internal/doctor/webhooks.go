@@ -89,8 +89,8 @@ func (w webhook) judge(f *findings, namespace string, namespaceLabels labels.Set
 	anyState := slices.ContainsFunc([]core.State{core.Disarmed, core.Armed, core.Fenced, core.Revoked}, func(state core.State) bool {
 		return selects(w.ObjectSelector, labels.Set{codec.StateLabel: string(state)})
 	})
-	if (w.covers("UPDATE", leases, "leases", "Namespaced") || w.covers("CREATE", leases, "leases", "Namespaced")) &&
-		anyState && selects(w.NamespaceSelector, namespaceLabels) {
+	onLeases := w.covers("UPDATE", leases, "leases", "Namespaced") || w.covers("CREATE", leases, "leases", "Namespaced")
+	if onLeases && anyState && selects(w.NamespaceSelector, namespaceLabels) {
 		result, unless := Failed, ""
 		switch {
 		case len(w.MatchConditions) > 0:

@@ -36,11 +36,15 @@ func (ev evidence) blockers(node standing.Node, controllers int, target suggest.
 	lease := ev.leases[node.Name]
 	blocked := marks.Blocked(ev.node)
 	// The condition may be older than the Lease.
-	if node.Incomplete || node.Reason == standing.ReasonHoldDown || lease.State == core.Disarmed || blocked == core.ReasonTooFewVotes && lease.State != core.Armed {
+	votesAreMoot := blocked == core.ReasonTooFewVotes && lease.State != core.Armed
+	if node.Incomplete || node.Reason == standing.ReasonHoldDown || lease.State == core.Disarmed || votesAreMoot {
 		blocked = ""
 	}
 	// A controller says nothing of a node that most of its jurors are not there to report.
-	if blocked == "" && lease.Mute && lease.State == core.Armed && !node.Incomplete && ev.jurorsLeft(lease) < lease.Jury.Votes() {
+	jurorsLeft := lease.CountJurors(ev.leases, func(seat core.Juror, juror standing.Entry) bool {
+		return juror.Juror == seat.ID && !juror.Mute && juror.Missing(lease.Node)
+	})
+	if blocked == "" && lease.Mute && lease.State == core.Armed && !node.Incomplete && jurorsLeft < lease.Jury.Votes() {
 		blocked = core.ReasonTooFewVotes
 	}
 	switch _, silent := ev.lastHeard(lease); {
@@ -61,15 +65,6 @@ func (ev evidence) blockers(node standing.Node, controllers int, target suggest.
 		return blockers
 	}
 	return append(blockers, advise(node, target))
-}
-
-func (ev evidence) jurorsLeft(lease standing.Entry) (n int) {
-	for _, seat := range lease.Jury {
-		if juror := ev.leases[seat.Node]; juror.Juror == seat.ID && !juror.Mute && juror.Missing(lease.Node) {
-			n++
-		}
-	}
-	return n
 }
 
 func (ev evidence) votes(lease standing.Entry) string {

@@ -97,9 +97,12 @@ func (e *Explanation) addReplacements(release Moment, all []*corev1.Pod, target 
 
 func replaces(pod *corev1.Pod, old events.Pod, releasedAt time.Time) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
+	if owner == nil || owner.UID != old.Owner || pod.UID == old.UID {
+		return false
+	}
+	rightName := owner.Kind != "StatefulSet" || pod.Name == old.Name
 	after := pod.CreationTimestamp.Sub(releasedAt)
-	return owner != nil && owner.UID == old.Owner && pod.UID != old.UID && (owner.Kind != "StatefulSet" || pod.Name == old.Name) &&
-		after > -sameMoment && after < replacementWindow
+	return rightName && after > -sameMoment && after < replacementWindow
 }
 
 func condition(pod *corev1.Pod, kind corev1.PodConditionType) corev1.PodCondition {

@@ -172,12 +172,8 @@ func (c Cluster) look(ctx context.Context, node core.NodeName, check core.PowerO
 	if lease == nil {
 		return revoked{}, refusal(objection)
 	}
-	switch _, err := c.Client.Leases(c.Namespace).Update(ctx, codec.EncodeLease(*lease, time.Now())); kube.Classify(err) {
-	case kube.OK:
-	case kube.Failed:
-		return revoked{}, errors.Join(fmt.Errorf("revoking its Lease: %w", err), errUnsure)
-	default:
-		return revoked{}, fmt.Errorf("revoking its Lease: %w", err)
+	if _, err := c.Client.Leases(c.Namespace).Update(ctx, codec.EncodeLease(*lease, time.Now())); err != nil {
+		return revoked{}, writeError("revoking its Lease", err)
 	}
 	events.Send(ctx, c.Client, "picket-cli", events.Event{
 		Node: lease.Node, NodeUID: lease.NodeUID, Warning: true, Reason: "Revoked",

@@ -5,7 +5,6 @@ package override
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -72,17 +71,21 @@ func (c Cluster) edit(ctx context.Context, reset bool, change func(*suspension.S
 		case kube.OK:
 			return s, nil
 		case kube.Conflict:
-		case kube.Failed:
-			return suspension.Set{}, errors.Join(fmt.Errorf("writing the ConfigMap %s: %w", suspension.ConfigMap, err), errUnsure)
 		default:
-			return suspension.Set{}, fmt.Errorf("writing the ConfigMap %s: %w", suspension.ConfigMap, err)
+			return suspension.Set{}, writeError("writing the ConfigMap "+suspension.ConfigMap, err)
 		}
 	}
 }
 
 const requestTimeout = 15 * time.Second
 
-var errUnsure = errors.New("the write may have committed all the same; the command is safe to run again")
+// writeError words the failure of a write, and says so if its outcome is unknown.
+func writeError(what string, err error) error {
+	if kube.Classify(err) == kube.Failed {
+		return fmt.Errorf("%s: %w\nthe write may have committed all the same; the command is safe to run again", what, err)
+	}
+	return fmt.Errorf("%s: %w", what, err)
+}
 
 const (
 	outputVersion = 1
@@ -144,7 +147,7 @@ func (c Cluster) Await(ctx context.Context, target suspension.Target, want core.
 		result := confirm(target, want, asked, leases)
 		// A long list is asked for less often.
 		pause := pollPause + time.Duration(len(leases))*time.Millisecond
-		if err == nil && result.Confirmed || !time.Now().Before(end) || !clock.Sleep(ctx, pause) {
+		if done := err == nil && result.Confirmed; done || !time.Now().Before(end) || !clock.Sleep(ctx, pause) {
 			if err != nil {
 				err = fmt.Errorf("the request is stored, but the Leases cannot be listed: %w", err)
 			}

@@ -118,7 +118,8 @@ func (f facts) forecast(object *corev1.Pod) subject {
 
 	said := core.Record{Fenceable: f.record.Fenceable, Unfenceable: f.record.Unfenceable}
 	listed := slices.Contains(said.Fenceable, s.UID) || slices.ContainsFunc(said.Unfenceable, func(p core.UnfenceablePod) bool { return p.UID == s.UID })
-	// An armed node's silence keeps a pod. Any other node has yet to say.
+	// A pod that an armed node does not list is kept. A node that is not armed has not
+	// examined its volumes yet, so they are estimated.
 	silent := f.record.State == "" || f.record.State == core.Disarmed
 	if s.estimated = s.HasVolume && !listed && silent; s.estimated {
 		said = s.estimate()

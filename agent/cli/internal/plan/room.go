@@ -97,7 +97,8 @@ func (r room) objection(h *host, pod *corev1.Pod, volumes []*corev1.PersistentVo
 	for _, volume := range volumes {
 		// A generic ephemeral volume is made anew with the pod.
 		affinity, claim := volume.Spec.NodeAffinity, volume.Spec.ClaimRef
-		if affinity == nil || affinity.Required == nil || claim != nil && ephemeral(pod, claim.Name) {
+		madeAnew := claim != nil && ephemeral(pod, claim.Name)
+		if affinity == nil || affinity.Required == nil || madeAnew {
 			continue
 		}
 		if matches, _ := scheduling.MatchNodeSelectorTerms(h.Node, affinity.Required); !matches {
@@ -132,7 +133,8 @@ func (r room) shuns(h *host, pod *corev1.Pod) bool {
 			continue
 		}
 		rival := func(other *corev1.Pod) bool {
-			near := slices.Contains(term.Namespaces, other.Namespace) || len(term.Namespaces) == 0 && term.NamespaceSelector == nil && other.Namespace == pod.Namespace
+			ownNamespace := len(term.Namespaces) == 0 && term.NamespaceSelector == nil && other.Namespace == pod.Namespace
+			near := ownNamespace || slices.Contains(term.Namespaces, other.Namespace)
 			return near && selector.Matches(labels.Set(other.Labels))
 		}
 		if slices.ContainsFunc(r, func(o *host) bool { return o.Labels[term.TopologyKey] == domain && slices.ContainsFunc(o.pods, rival) }) {

@@ -125,7 +125,9 @@ func fileDriver(name string) bool {
 }
 
 func writable(pod *corev1.Pod, volume corev1.Volume) bool {
-	if claim := volume.PersistentVolumeClaim; claim != nil && claim.ReadOnly || volume.NFS != nil && volume.NFS.ReadOnly {
+	readOnlyClaim := volume.PersistentVolumeClaim != nil && volume.PersistentVolumeClaim.ReadOnly
+	readOnlyNFS := volume.NFS != nil && volume.NFS.ReadOnly
+	if readOnlyClaim || readOnlyNFS {
 		return false
 	}
 	return slices.ContainsFunc(slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers), func(c corev1.Container) bool {

@@ -86,7 +86,8 @@ func (o Options) next(report standing.Report, breaks []standing.Break) string {
 	// A node that waits for its pods to be released comes before one that is past that.
 	troubled := slices.Concat(
 		names(report.Nodes, func(n standing.Node) bool {
-			return n.Incomplete || len(n.Stuck) > 0 || n.Reason == standing.ReasonStale || n.Tainted && n.State != core.Revoked && n.Reason != standing.ReasonHoldDown
+			awaitsRelease := n.Tainted && n.State != core.Revoked && n.Reason != standing.ReasonHoldDown
+			return n.Incomplete || len(n.Stuck) > 0 || n.Reason == standing.ReasonStale || awaitsRelease
 		}),
 		names(report.Nodes, func(n standing.Node) bool {
 			return n.Tainted || n.State == core.Fenced || n.State == core.Revoked || n.WouldFence != ""

@@ -70,7 +70,8 @@ func held(l core.Lease) bool { return l.Held || l.State == core.Fenced || l.Stat
 // fenced reports whether the node is fenced, and picket could still see that through.
 func (s survey) fenced(l core.Lease) bool {
 	pod := s.agentPod(l)
-	return held(l) && (l.AgentPod == "" || pod != nil && pod.DeletionTimestamp == nil)
+	podStays := pod != nil && pod.DeletionTimestamp == nil
+	return held(l) && (l.AgentPod == "" || podStays)
 }
 
 // seals names each volume that stays sealed, with its node and its remedy. Unlike a fence,
@@ -93,7 +94,8 @@ func (s survey) seals() string {
 // loses its anchor starts over, and arms again while it has its rights.
 func (s survey) unit(l core.Lease) bool {
 	pod := s.agentPod(l)
-	return l.State != core.Disarmed && (l.AgentPod == "" || pod != nil && pod.Labels[componentLabel] == "anchor" && pod.DeletionTimestamp == nil)
+	anchored := pod != nil && pod.Labels[componentLabel] == "anchor" && pod.DeletionTimestamp == nil
+	return l.State != core.Disarmed && (l.AgentPod == "" || anchored)
 }
 
 // runs reports whether a part of picket has a pod that is not on its way out.

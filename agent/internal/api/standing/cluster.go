@@ -54,7 +54,7 @@ func (c Cluster) Entries(now time.Time) map[core.NodeName]Entry {
 	return leases
 }
 
-// mute needs no slack for clocks, since a witness has to agree.
+// mute decides Entry.Mute. It allows no slack for clocks, because a juror must also have stopped hearing the node.
 func mute(lease Entry, leases map[core.NodeName]Entry) bool {
 	overdue := func(e Entry) bool { return e.Age > 2*e.Timing.Renewal }
 	witnessed := false
@@ -153,21 +153,28 @@ func judgeNode(object *corev1.Node, leases map[core.NodeName]Entry) Node {
 
 func (e Entry) stale() bool { return e.Mute || e.Age > 3*e.Timing.Renewal+clockSlack }
 
-// voters counts the jurors that could vote on the node, going by their Leases.
-func voters(lease Entry, leases map[core.NodeName]Entry) int {
-	n := 0
-	for _, seat := range lease.Jury {
-		juror := leases[seat.Node]
-		if juror.Juror == seat.ID && !juror.stale() && juror.Reason != core.ReasonStopped && (juror.State != core.Revoked || inTouch(juror, lease)) {
+// CountJurors counts the seats of the node's jury that pass the test, which is given each one's Lease.
+func (e Entry) CountJurors(leases map[core.NodeName]Entry, test func(seat core.Juror, juror Entry) bool) (n int) {
+	for _, seat := range e.Jury {
+		if test(seat, leases[seat.Node]) {
 			n++
 		}
 	}
 	return n
 }
 
+// voters counts the jurors that could vote on the node, going by their Leases.
+func voters(lease Entry, leases map[core.NodeName]Entry) int {
+	return lease.CountJurors(leases, func(seat core.Juror, juror Entry) bool {
+		running := juror.Juror == seat.ID && !juror.stale() && juror.Reason != core.ReasonStopped
+		return running && (juror.State != core.Revoked || inTouch(juror, lease))
+	})
+}
+
 // inTouch reports whether a revoked juror still has the API, and is heard by the node.
 func inTouch(juror, node Entry) bool {
-	// A controller's write hides the juror's own for a while, but a request takes no fault.
+	// A controller's write hides the juror's own for a while. A juror that was fenced on
+	// request has had no fault, so it is taken to be writing still.
 	writes := juror.Renewed == juror.Revision || juror.Reason == core.ReasonRequested
 	return writes && !node.Missing(juror.Node)
 }
@@ -179,12 +186,9 @@ func (e Entry) Missing(other core.NodeName) bool {
 
 // reported reports whether most of the node's jurors say that it is in trouble.
 func reported(lease Entry, leases map[core.NodeName]Entry) bool {
-	n := 0
-	for _, seat := range lease.Jury {
-		if slices.ContainsFunc(leases[seat.Node].Reports, func(r core.Report) bool { return r.Node == lease.Node && r.Reason != "" }) {
-			n++
-		}
-	}
+	n := lease.CountJurors(leases, func(_ core.Juror, juror Entry) bool {
+		return slices.ContainsFunc(juror.Reports, func(r core.Report) bool { return r.Node == lease.Node && r.Reason != "" })
+	})
 	return n > len(lease.Jury)/2
 }
 

@@ -40,7 +40,9 @@ func fillHearing(nodes []Node, leases map[core.NodeName]Entry) {
 	for i, node := range nodes {
 		lease := leases[node.Name]
 		// The last word of a node that is cut off is from before the cut, when all was well.
-		outdated := lease.Renewed != lease.Revision || lease.Trouble == 0 && !lease.Held && silentJurors(lease, leases) > len(lease.Jury)/2
+		deaf := lease.CountJurors(leases, func(_ core.Juror, juror Entry) bool { return juror.Missing(lease.Node) })
+		cutOffUnawares := lease.Trouble == 0 && !lease.Held && deaf > len(lease.Jury)/2
+		outdated := lease.Renewed != lease.Revision || cutOffUnawares
 		if lease.Outlook.Backstop == "" || lease.stale() || lease.Reason == core.ReasonStopped || outdated {
 			continue
 		}
@@ -48,16 +50,6 @@ func fillHearing(nodes []Node, leases map[core.NodeName]Entry) {
 		gone := func(name core.NodeName) bool { return !exists[name] }
 		nodes[i].Hearing = &Hearing{slices.DeleteFunc(h.Hears, gone), slices.DeleteFunc(h.Unheard, gone)}
 	}
-}
-
-func silentJurors(lease Entry, leases map[core.NodeName]Entry) int {
-	n := 0
-	for _, seat := range lease.Jury {
-		if leases[seat.Node].Missing(lease.Node) {
-			n++
-		}
-	}
-	return n
 }
 
 // Break is a node that nobody hears, or a link that fails in one direction or both.
@@ -93,7 +85,8 @@ func (r Report) Breaks() []Break {
 		}
 		for _, listener := range deafTo[node.Name] {
 			mutual := slices.Contains(deafTo[listener], node.Name)
-			if !mutual || !total(listener) && listener < node.Name {
+			// A link that fails both ways is listed once, and not at all if nobody hears its other end.
+			if first := !total(listener) && listener < node.Name; !mutual || first {
 				links = append(links, Break{Silent: node.Name, Listeners: []core.NodeName{listener}, Mutual: mutual})
 			}
 		}

@@ -45,7 +45,10 @@ func Read(object *corev1.ConfigMap) (Set, error) {
 // Of returns the suspension that covers the node for longest, which may be over.
 func (s Set) Of(node core.NodeName) (suspension codec.Suspension, found bool) {
 	own, found := s.Nodes[node]
-	if s.All == nil || slices.Contains(s.Except, node) || found && (own.Until.IsZero() || !InForce(*s.All, own.Until)) {
+	if s.All == nil || slices.Contains(s.Except, node) {
+		return own, found
+	}
+	if outlastsAll := own.Until.IsZero() || !InForce(*s.All, own.Until); found && outlastsAll {
 		return own, found
 	}
 	return *s.All, true
