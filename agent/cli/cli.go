@@ -79,9 +79,9 @@ func rootCommand() *cobra.Command {
   source <(picket completion bash)`,
 	}
 	root.SetFlagErrorFunc(usageError)
-	addGroup(root, "Inspect:", statusCommand(), explainCommand(), planCommand(), doctorCommand(), canDisruptCommand())
+	addGroup(root, "Inspect:", canDisruptCommand(), doctorCommand(), explainCommand(), planCommand(), statusCommand())
 	addGroup(root, "Operate:", disarmCommand(), armCommand(), fenceCommand(), unfenceCommand(), releaseCommand(), rotateKeyCommand(), unsealCommand())
-	addGroup(root, "Set up and remove:", configCommand(), kubeconfigCommand(), uninstallCommand(), cleanupCommand())
+	addGroup(root, "Set up and remove:", cleanupCommand(), configCommand(), kubeconfigCommand(), uninstallCommand())
 	addGroup(root, "Run a part of picket:", agentCommand(), guardCommand(), anchorCommand(), controllerCommand(), linkCommand(), reschedulerCommand())
 	return root
 }
