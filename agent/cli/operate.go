@@ -119,11 +119,6 @@ func (a *arming) ask(cmd *cobra.Command, target suspension.Target, wish codec.Su
 	return c.Await(ctx, target, a.want, asked, a.timeout)
 }
 
-func (c *cluster) desk() (requests.Desk, error) {
-	client, err := c.client()
-	return requests.Desk{Client: client, Namespace: c.Namespace}, err
-}
-
 func fenceCommand() *cobra.Command {
 	var api apiFlags
 	var wait bool
@@ -148,10 +143,11 @@ func fenceCommand() *cobra.Command {
 			if cmd.Flags().Changed("reboot-after") {
 				spec.RebootAfter = rebootAfter.Round(time.Second).String()
 			}
-			desk, err := api.desk()
+			client, err := api.client()
 			if err != nil {
 				return exitError{code: 2, err: err}
 			}
+			desk := requests.Desk{Client: client, Namespace: api.Namespace}
 			receipt, err := desk.Fence(cmd.Context(), args[0], spec)
 			if err == nil && wait {
 				ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
@@ -189,11 +185,11 @@ func unfenceCommand() *cobra.Command {
 		Args:              exactArgs(1),
 		ValidArgsFunction: api.completeNodes,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			desk, err := api.desk()
+			client, err := api.client()
 			if err != nil {
 				return exitError{code: 2, err: err}
 			}
-			withdrawal, err := desk.Unfence(cmd.Context(), args[0])
+			withdrawal, err := requests.Desk{Client: client, Namespace: api.Namespace}.Unfence(cmd.Context(), args[0])
 			if err != nil {
 				return exitError{code: 2, err: err}
 			}

@@ -105,28 +105,23 @@ func (f facts) plan() Plan {
 
 func priority(pod *corev1.Pod) int32 { return *cmp.Or(pod.Spec.Priority, new(int32)) }
 
+// origins says for people what gave a pod its mode.
+var origins = map[pods.Origin]string{
+	pods.OriginOwnNamespace:   "picket's own",
+	pods.OriginPodLabel:       "its label",
+	pods.OriginStatic:         "static pod",
+	pods.OriginDaemonSet:      "DaemonSet pod",
+	pods.OriginNamespaceLabel: "its namespace's label",
+	pods.OriginToleration:     "tolerates a lost node",
+	pods.OriginStorage:        "part of a storage system",
+	pods.OriginDefault:        "defaultMode",
+}
+
 func why(source pods.Source) string {
-	switch source.Origin {
-	case pods.OriginOwnNamespace:
-		return "picket's own"
-	case pods.OriginPodLabel:
-		return "its label"
-	case pods.OriginStatic:
-		return "static pod"
-	case pods.OriginDaemonSet:
-		return "DaemonSet pod"
-	case pods.OriginNamespaceLabel:
-		return "its namespace's label"
-	case pods.OriginRule:
+	if source.Origin == pods.OriginRule {
 		return fmt.Sprintf("rule %d of the config", source.Rule)
-	case pods.OriginToleration:
-		return "tolerates a lost node"
-	case pods.OriginStorage:
-		return "part of a storage system"
-	case pods.OriginDefault:
-		return "defaultMode"
 	}
-	return string(source.Origin)
+	return cmp.Or(origins[source.Origin], string(source.Origin))
 }
 
 // Print writes the plan for people. A warning is spelt out once, however many pods have it.
