@@ -47,11 +47,16 @@ func (r *replica) act(ctx context.Context, look core.Look, result *core.LookResu
 
 // announce logs a moment and records its Event. Only the replica whose
 // conditional write succeeded calls it, so each moment is told once.
-func (r *replica) announce(d *dossier, level slog.Level, reason, message string) {
-	r.log.Log(context.Background(), level, message, "node", d.node.Name, "event", reason)
-	r.events.Record(events.Event{
-		Node: core.NodeName(d.node.Name), NodeUID: d.Node.UID, Warning: level > slog.LevelInfo, Reason: reason, Message: message,
-	})
+// The Event names the released pods, because those are about to leave the API.
+func (r *replica) announce(d *dossier, level slog.Level, reason, message string, released ...core.ReleasedPod) {
+	e := events.Event{Node: core.NodeName(d.node.Name), NodeUID: d.Node.UID, Warning: level > slog.LevelInfo, Reason: reason, Message: message}
+	for _, pod := range released {
+		if object := d.pods[pod.UID]; object != nil {
+			e.Released = append(e.Released, object)
+		}
+	}
+	e.Log(r.log, "node", d.node.Name)
+	r.events.Record(e)
 }
 
 func (r *replica) revoke(ctx context.Context, d *dossier, lease core.Lease) error {
@@ -64,10 +69,10 @@ func (r *replica) revoke(ctx context.Context, d *dossier, lease core.Lease) erro
 		if d.Lease.State == core.Fenced {
 			proof = "It has verified its fence"
 		}
-		r.announceRevoked(d, lease, fmt.Sprintf("%s. Revoked its Lease to release %d of its pods", proof, len(lease.Released)))
+		r.announce(d, slog.LevelWarn, "Revoked", fmt.Sprintf("%s. Revoked its Lease to release %d of its pods", proof, len(lease.Released)), lease.Released...)
 	} else if len(d.Lease.Released) == 0 && len(lease.Released) > 0 {
 		// An operator's revocation lists no pod.
-		r.announceRevoked(d, lease, fmt.Sprintf("Listed %d of its pods for release", len(lease.Released)))
+		r.announce(d, slog.LevelWarn, "Revoked", fmt.Sprintf("Listed %d of its pods for release", len(lease.Released)), lease.Released...)
 	}
 	return nil
 }
@@ -117,13 +122,13 @@ func (r *replica) deletePod(ctx context.Context, d *dossier, pod *corev1.Pod) er
 	return nil
 }
 
-// evictPod leaves the rest to the pod's kubelet.
+// evictPod deletes a pod with its usual grace, so that its kubelet stops it first.
 func (r *replica) evictPod(ctx context.Context, pod *corev1.Pod) error {
 	if err := r.patchPod(ctx, pod, metav1.ObjectMeta{UID: pod.UID}, "", corev1.DisruptionTarget, corev1.ConditionTrue); err != nil {
 		r.log.Debug("Cannot mark a spent pod", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
 	}
 	err := r.client.Pods(pod.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))})
-	if outcome := kube.Classify(err); outcome != kube.OK && outcome != kube.NotFound && outcome != kube.Conflict {
+	if kube.Ignore(err, kube.NotFound, kube.Conflict) != nil {
 		return fmt.Errorf("deleting pod %s/%s: %w", pod.Namespace, pod.Name, err)
 	}
 	return nil

@@ -80,19 +80,19 @@ func (l leaseEntry) waitsFor(node nodeEntry) core.Reason {
 	return ""
 }
 
-func (l leaseEntry) addVolumes(all *series, node string) {
+func (l leaseEntry) addVolumes(add telemetry.AddGauge, node string) {
 	reasons := map[core.Reason]int{}
 	for _, pod := range l.unfenceable {
 		reasons[pod.Reason]++
 	}
 	for reason, pods := range reasons {
-		all.add(nodeUnfenceableMetric, float64(pods), node, string(reason))
+		add(nodeUnfenceableMetric, float64(pods), node, string(reason))
 	}
 	// Inline volumes of two pods can share a name, and a repeated series would fail the scrape.
 	seen := map[string]bool{}
 	for _, volume := range l.stuck {
 		if !seen[volume.Volume] {
-			all.add(nodeStuckMetric, 1, node, volume.Volume, marks.Stuck(volume).Remedy)
+			add(nodeStuckMetric, 1, node, volume.Volume, marks.Stuck(volume).Remedy)
 		}
 		seen[volume.Volume] = true
 	}
@@ -103,7 +103,7 @@ func newCensus(registry prometheus.Registerer) *census {
 		phases: telemetry.NewPhases(registry, telemetry.PhaseRevoke, telemetry.PhaseRelease, telemetry.PhaseReadmit),
 		leases: map[core.NodeName]leaseEntry{}, nodes: map[core.NodeName]nodeEntry{},
 	}
-	registry.MustRegister(c)
+	registry.MustRegister(telemetry.Gauges(c.gather))
 	return c
 }
 
@@ -179,39 +179,34 @@ func (c *census) keepNodes(all []*corev1.Node) {
 	maps.DeleteFunc(c.nodes, func(node core.NodeName, _ nodeEntry) bool { return !listed[node] })
 }
 
-// Describe sends nothing, which tells the registry not to check the collector.
-func (*census) Describe(chan<- *prometheus.Desc) {}
-
-func (c *census) Collect(out chan<- prometheus.Metric) {
+func (c *census) gather(add telemetry.AddGauge) {
 	c.mu.Lock()
 	leases, nodes := maps.Clone(c.leases), maps.Clone(c.nodes)
 	c.mu.Unlock()
 
-	var all series
 	for node, l := range leases {
 		name := string(node)
-		all.add(nodeStateMetric, 1, name, string(l.state), string(l.reason))
+		add(nodeStateMetric, 1, name, string(l.state), string(l.reason))
 		if l.incomplete {
-			all.add(nodeIncompleteMetric, 1, name)
+			add(nodeIncompleteMetric, 1, name)
 		}
 		if l.wouldFence != "" {
-			all.add(nodeWouldFenceMetric, 1, name, string(l.wouldFence))
+			add(nodeWouldFenceMetric, 1, name, string(l.wouldFence))
 		}
 		if l.fences > 0 {
-			all.add(nodeFencesMetric, float64(l.fences), name)
+			add(nodeFencesMetric, float64(l.fences), name)
 		}
 		if reason := l.waitsFor(nodes[node]); reason != "" {
-			all.add(nodeWaitingMetric, 1, name, string(reason))
+			add(nodeWaitingMetric, 1, name, string(reason))
 		}
-		l.addVolumes(&all, name)
+		l.addVolumes(add, name)
 	}
 	for node, n := range nodes {
 		if _, found := leases[node]; !found && n.linux {
-			all.add(nodeStateMetric, 1, string(node), string(core.Disarmed), string(standing.ReasonNoAgent))
+			add(nodeStateMetric, 1, string(node), string(core.Disarmed), string(standing.ReasonNoAgent))
 		}
 		if n.blocklisted {
-			all.add(nodeBlocklistedMetric, 1, string(node))
+			add(nodeBlocklistedMetric, 1, string(node))
 		}
 	}
-	all.send(out)
 }

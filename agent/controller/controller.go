@@ -44,7 +44,8 @@ type replica struct {
 	config atomic.Pointer[config.Config]
 	// wake asks for the cases to be gone through.
 	wake chan struct{}
-	unit unit
+	// turnedAt is when they last were, which feeds the watchdog of a systemd unit.
+	turnedAt atomic.Int64
 
 	mu   sync.Mutex
 	core *core.Controller

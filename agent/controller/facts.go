@@ -51,15 +51,14 @@ func (r *replica) gather(ctx context.Context, k core.Case) (*dossier, error) {
 		return nil, err
 	}
 
-	object, err := r.client.Leases(r.opts.Namespace).Get(ctx, string(name))
-	switch kube.Classify(err) {
-	case kube.OK:
+	object, err := r.client.Leases(r.opts.Namespace).Find(ctx, string(name))
+	if err != nil {
+		return nil, fmt.Errorf("reading the Lease: %w", err)
+	}
+	if object != nil {
 		if lease, ok := r.decode(object); ok {
 			d.Lease = &lease
 		}
-	case kube.NotFound:
-	default:
-		return nil, fmt.Errorf("reading the Lease: %w", err)
 	}
 	if d.Lease != nil && k.MayRelease(d.Lease) && d.needsVolumes() {
 		r.gatherVolumes(ctx, d)
@@ -88,7 +87,7 @@ func (r *replica) gatherPods(ctx context.Context, name core.NodeName, d *dossier
 			Addresses:   pods.Addresses(object),
 			Ready:       pods.Ready(object),
 			Pending:     pods.Pending(object),
-			Finished:    object.Status.Phase == corev1.PodSucceeded || object.Status.Phase == corev1.PodFailed,
+			Finished:    pods.Finished(object),
 			Terminating: object.DeletionTimestamp != nil,
 			Deleted:     object.DeletionTimestamp != nil && grace != nil && *grace == 0,
 		}

@@ -13,19 +13,12 @@ import (
 // tick is how often waits are checked.
 const tick = 100 * time.Millisecond
 
-func (r *replica) kick() {
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
-}
-
 // schedule starts the looks that the queue allows, on news and on every tick.
 func (r *replica) schedule(ctx context.Context) {
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for clock.Sleep(ctx, r.startLooks(ctx)) {
-		r.unit.turned()
+		r.turnedAt.Store(int64(clock.Now()))
 		select {
 		case <-ctx.Done():
 		case <-r.wake:

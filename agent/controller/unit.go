@@ -4,7 +4,6 @@ import (
 	"context"
 	"os"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -23,20 +22,12 @@ const (
 	farewellTimeout  = 2 * time.Second
 )
 
-// unit is the controller as a service of a host, with no pod to speak for it.
-type unit struct {
-	// turnedAt is when the cases were last gone through.
-	turnedAt atomic.Int64
-}
-
-func (u *unit) turned() { u.turnedAt.Store(int64(clock.Now())) }
-
 // showPresence tells systemd and `picket status` of the replica until ctx ends. The
 // function that it returns waits until both have been told of that too.
 func (r *replica) showPresence(ctx context.Context) (wait func()) {
-	// Being ready takes no API: a unit that waited for one could hold up its boot.
+	// The unit is ready without the API, because waiting for the API could hold up the host's boot.
 	go service.Notify(ctx, r.log, func() service.Pulse {
-		pulse := service.Pulse{Ready: true, TurnedAt: core.Instant(r.unit.turnedAt.Load()), Status: "watching Leases"}
+		pulse := service.Pulse{Ready: true, TurnedAt: core.Instant(r.turnedAt.Load()), Status: "watching Leases"}
 		if err := r.ready(); err != nil {
 			pulse.Status = err.Error()
 		}

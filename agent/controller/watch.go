@@ -23,7 +23,10 @@ func (r *replica) feed(news func()) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	news()
-	r.kick()
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
 }
 
 // probe proves API access with a read that no cache can serve. A silent watch

@@ -12,7 +12,7 @@ const dashboard = "../../deploy/chart/files/dashboard.json"
 
 // declared returns the names of the metrics in picket's source.
 func declared(t *testing.T) map[string]bool {
-	names, literal := map[string]bool{}, regexp.MustCompile(`(?:Name: +|NewDesc\(\s*)"(picket_\w+)"`)
+	names, literal := map[string]bool{}, regexp.MustCompile(`(?:Name: +|NewDesc\(\s*|New(?:Counters?|Gauge)\(\w+, )"(picket_\w+)"`)
 	err := filepath.WalkDir("../../agent", func(path string, _ fs.DirEntry, err error) error {
 		if strings.HasSuffix(path, ".go") && !strings.HasSuffix(path, "_test.go") {
 			for _, match := range literal.FindAllStringSubmatch(read(t, path), -1) {

@@ -10,6 +10,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/picket-dev/picket/agent/internal/clock"
 )
 
 // NewRegistry returns a registry with the metrics that every process has.
@@ -49,10 +51,8 @@ func Serve(ctx context.Context, port uint16, routes http.Handler, log *slog.Logg
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	for attempt := 0; ; attempt++ {
 		err := server.ListenAndServe()
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, time.Second) {
 			return
-		case <-time.After(time.Second):
 		}
 		if attempt%60 == 1 {
 			log.Error("Cannot serve metrics and health", "port", port, "error", err)

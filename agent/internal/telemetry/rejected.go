@@ -9,6 +9,44 @@ import (
 	"github.com/picket-dev/picket/agent/internal/api/codec"
 )
 
+// NewCounter registers a counter with no labels.
+func NewCounter(registry prometheus.Registerer, name, help string) prometheus.Counter {
+	return promauto.With(registry).NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+}
+
+// NewCounters registers a counter with labels.
+func NewCounters(registry prometheus.Registerer, name, help string, labels ...string) *prometheus.CounterVec {
+	return promauto.With(registry).NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+}
+
+// NewGauge registers a gauge with no labels.
+func NewGauge(registry prometheus.Registerer, name, help string) prometheus.Gauge {
+	return promauto.With(registry).NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
+}
+
+// AddGauge adds one series to a scrape.
+type AddGauge func(desc *prometheus.Desc, value float64, labels ...string)
+
+// Gauges is a collector that works out its series at each scrape. They are sent after
+// it has returned, so it may take a lock, and a slow scrape does not prolong that.
+type Gauges func(AddGauge)
+
+// Describe sends nothing, which tells the registry not to check the collector.
+func (Gauges) Describe(chan<- *prometheus.Desc) {}
+
+// Collect leaves out a series whose label is not valid text, so that it does not fail the scrape.
+func (gather Gauges) Collect(out chan<- prometheus.Metric) {
+	var all []prometheus.Metric
+	gather(func(desc *prometheus.Desc, value float64, labels ...string) {
+		if metric, err := prometheus.NewConstMetric(desc, prometheus.GaugeValue, value, labels...); err == nil {
+			all = append(all, metric)
+		}
+	})
+	for _, metric := range all {
+		out <- metric
+	}
+}
+
 // Input is a kind of bytes that picket reads.
 type Input string
 
@@ -24,9 +62,7 @@ type Rejections struct{ total *prometheus.CounterVec }
 
 // NewRejections registers the counter.
 func NewRejections(registry prometheus.Registerer) Rejections {
-	return Rejections{promauto.With(registry).NewCounterVec(prometheus.CounterOpts{
-		Name: "picket_rejected_inputs_total", Help: "Messages, Lease records and files that were ignored.",
-	}, []string{"input", "cause"})}
+	return Rejections{NewCounters(registry, "picket_rejected_inputs_total", "Messages, Lease records and files that were ignored.", "input", "cause")}
 }
 
 // Count records one input that the codec refused.

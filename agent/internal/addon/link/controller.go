@@ -72,11 +72,7 @@ func (r inController) removeFragile(ctx context.Context, cfg config.Config) erro
 	if err != nil || len(byWorkload) == 0 {
 		return err
 	}
-	workloads, err := kueue.Workloads(r.Client, metav1.NamespaceAll)
-	if err != nil {
-		return err
-	}
-	copies, err := workloads.List(ctx, metav1.ListOptions{LabelSelector: kueue.OriginLabel})
+	copies, err := kueue.Workloads(r.Client, metav1.NamespaceAll).List(ctx, metav1.ListOptions{LabelSelector: kueue.OriginLabel})
 	errs := []error{err}
 	for _, w := range copies {
 		own := byWorkload[protocol.KeyOf(w.Namespace, w.Name)]

@@ -1,12 +1,9 @@
 package link
 
 import (
-	"context"
 	"fmt"
-	"log/slog"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/picket-dev/picket/agent/internal/api/events"
 	"github.com/picket-dev/picket/agent/internal/core"
@@ -16,10 +13,9 @@ import (
 type metrics struct{ lapsed, paused prometheus.Gauge }
 
 func newMetrics(registry prometheus.Registerer) *metrics {
-	in := promauto.With(registry)
 	return &metrics{
-		lapsed: in.NewGauge(prometheus.GaugeOpts{Name: "picket_link_lapsed", Help: "1 while this node has no permit from the upstream cluster."}),
-		paused: in.NewGauge(prometheus.GaugeOpts{Name: "picket_link_paused_pods", Help: "Pods on this node that wait for the upstream cluster to confirm them."}),
+		lapsed: telemetry.NewGauge(registry, "picket_link_lapsed", "1 while this node has no permit from the upstream cluster."),
+		paused: telemetry.NewGauge(registry, "picket_link_paused_pods", "Pods on this node that wait for the upstream cluster to confirm them."),
 	}
 }
 
@@ -39,10 +35,7 @@ func (l *inAgent) report(now core.Instant, paused int) {
 }
 
 func (l *inAgent) tell(warning bool, reason, message string) {
-	level := slog.LevelInfo
-	if warning {
-		level = slog.LevelWarn
-	}
-	l.Log.Log(context.Background(), level, message, "event", reason)
-	l.Events.Record(events.Event{Node: l.Node, NodeUID: l.view.NodeUID, Warning: warning, Reason: reason, Message: message})
+	e := events.Event{Node: l.Node, NodeUID: l.view.NodeUID, Warning: warning, Reason: reason, Message: message}
+	e.Log(l.Log)
+	l.Events.Record(e)
 }

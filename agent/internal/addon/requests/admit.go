@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/picket-dev/picket/agent/internal/addon/requests/disruption"
-	"github.com/picket-dev/picket/agent/internal/api/kube"
 )
 
 var errStalled = errors.New("the budget's verdict is too old to act on")
@@ -59,7 +58,7 @@ func (r *round) admit(ctx context.Context, s situation) (*disruption.Slot, error
 			return nil, nil
 		}
 		// A verdict can take seconds, in which the request may have ended.
-		fresh, err := r.reread(ctx, q)
+		fresh, err := API(r.Client, q.Namespace).Find(ctx, q.Name)
 		if fresh == nil || fresh.UID != q.UID || !live(fresh) || timedOut(fresh) {
 			return nil, err
 		}
@@ -114,19 +113,6 @@ func (r *round) store(ctx context.Context, s situation, slot disruption.Slot) er
 
 func slotOf(slots []disruption.Slot, q *Request) int {
 	return slices.IndexFunc(slots, func(s disruption.Slot) bool { return s.Request == q.UID })
-}
-
-// reread returns nil for a request that is gone.
-func (r *round) reread(ctx context.Context, q *Request) (*Request, error) {
-	api, err := API(r.Client, q.Namespace)
-	if err != nil {
-		return nil, err
-	}
-	fresh, err := api.Get(ctx, q.Name)
-	if kube.Classify(err) == kube.NotFound {
-		return nil, nil
-	}
-	return fresh, err
 }
 
 // escalate orders a reboot that is due. On a control-plane node it renews the order with

@@ -51,10 +51,7 @@ func (d Desk) Fence(ctx context.Context, node string, spec Spec) (Receipt, error
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	receipt := Receipt{Version: outputVersion, Node: node}
-	api, err := API(d.Client, d.Namespace)
-	if err != nil {
-		return receipt, err
-	}
+	api := API(d.Client, d.Namespace)
 	if err := d.findNode(ctx, node); err != nil {
 		return receipt, err
 	}
@@ -107,10 +104,7 @@ func (Desk) amend(ctx context.Context, api kube.Resource[Request], node string, 
 // Await follows the request until it has succeeded or failed, or until ctx ends. It calls
 // progress on each change before that.
 func (d Desk) Await(ctx context.Context, receipt *Receipt, progress func(Outcome)) error {
-	api, err := API(d.Client, d.Namespace)
-	if err != nil {
-		return err
-	}
+	api := API(d.Client, d.Namespace)
 	for receipt.Succeeded.Status == metav1.ConditionUnknown && clock.Sleep(ctx, busyPause) {
 		switch q, err := api.Get(ctx, receipt.Node); {
 		case kube.Classify(err) == kube.Failed:

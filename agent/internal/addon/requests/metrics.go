@@ -5,6 +5,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/picket-dev/picket/agent/internal/addon/requests/disruption"
+	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
 
 type metrics struct {
@@ -19,20 +20,13 @@ type metrics struct {
 type series struct{ succeeded, reason string }
 
 func newMetrics(registry prometheus.Registerer) *metrics {
-	in := promauto.With(registry)
 	m := &metrics{
-		requests: in.NewGaugeVec(prometheus.GaugeOpts{
+		requests: promauto.With(registry).NewGaugeVec(prometheus.GaugeOpts{
 			Name: "picket_fence_requests", Help: "Requests for a fence, by the status and reason of their condition Succeeded.",
 		}, []string{"succeeded", "reason"}),
-		slots: in.NewGauge(prometheus.GaugeOpts{
-			Name: "picket_disruption_slots", Help: "Requests that have a place in the disruption budget.",
-		}),
-		events: in.NewCounterVec(prometheus.CounterOpts{
-			Name: "picket_fence_request_events_total", Help: "Steps of requests that this replica has made.",
-		}, []string{"event"}),
-		errors: in.NewCounter(prometheus.CounterOpts{
-			Name: "picket_fence_request_errors_total", Help: "Passes over the requests that failed, and will be repeated.",
-		}),
+		slots:  telemetry.NewGauge(registry, "picket_disruption_slots", "Requests that have a place in the disruption budget."),
+		events: telemetry.NewCounters(registry, "picket_fence_request_events_total", "Steps of requests that this replica has made.", "event"),
+		errors: telemetry.NewCounter(registry, "picket_fence_request_errors_total", "Passes over the requests that failed, and will be repeated."),
 	}
 	for _, e := range []event{eventWaiting, eventAdmitted, eventSucceeded, eventFailed, eventWithdrawn, eventRebooted} {
 		m.events.WithLabelValues(string(e))

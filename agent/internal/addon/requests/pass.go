@@ -121,9 +121,8 @@ func (r *round) free(ctx context.Context) error {
 	var ringErr error
 	for _, slot := range ended {
 		// A Node that refuses the change must not keep its slot.
-		if err := r.ring(ctx, slot.Node, disruption.Bell(kept, slot.Node)); kube.Classify(err) != kube.NotFound {
-			ringErr = cmp.Or(ringErr, err)
-		}
+		err := r.ring(ctx, slot.Node, disruption.Bell(kept, slot.Node))
+		ringErr = cmp.Or(ringErr, kube.Ignore(err, kube.NotFound))
 	}
 	if err := r.ledger.Write(ctx, kept); err != nil {
 		return err

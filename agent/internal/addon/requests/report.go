@@ -3,7 +3,6 @@ package requests
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"reflect"
 	"slices"
 
@@ -36,11 +35,7 @@ func (r *round) report(ctx context.Context, s situation, outcome, reboot Outcome
 	if reflect.DeepEqual(next.Status, q.Status) {
 		return nil
 	}
-	api, err := API(r.Client, q.Namespace)
-	if err != nil {
-		return err
-	}
-	stored, err := api.UpdateStatus(ctx, &next)
+	stored, err := API(r.Client, q.Namespace).UpdateStatus(ctx, &next)
 	if kube.Classify(err) == kube.NotFound {
 		return nil
 	}
@@ -102,13 +97,9 @@ func nextStatus(q *Request, outcome, reboot Outcome) Status {
 // announce logs a moment, counts it and records its Event. Only the replica whose
 // conditional write succeeded calls it.
 func (c *clerk) announce(node string, uid types.UID, e event, message string) {
-	level := slog.LevelInfo
-	if e == eventWaiting || e == eventFailed {
-		level = slog.LevelWarn
-	}
-	c.Log.Log(context.Background(), level, message, "node", node, "event", e)
+	warning := e == eventWaiting || e == eventFailed
+	moment := events.Event{Node: core.NodeName(node), NodeUID: core.NodeUID(uid), Warning: warning, Reason: string(e), Message: message}
+	moment.Log(c.Log, "node", node)
 	c.metrics.events.WithLabelValues(string(e)).Inc()
-	c.Events.Record(events.Event{
-		Node: core.NodeName(node), NodeUID: core.NodeUID(uid), Warning: level > slog.LevelInfo, Reason: string(e), Message: message,
-	})
+	c.Events.Record(moment)
 }

@@ -47,8 +47,8 @@ type Status struct {
 }
 
 // API gives the requests of a namespace, or of all if it is empty.
-func API(client *kube.Client, namespace string) (kube.Resource[Request], error) {
-	return kube.Other[Request](client, kind, namespace)
+func API(client *kube.Client, namespace string) kube.Resource[Request] {
+	return kube.Objects[Request](client, kind, namespace)
 }
 
 // nodeOf allows for the generated names that NodeHealthCheck gives when it may use

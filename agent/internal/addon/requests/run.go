@@ -40,13 +40,9 @@ type clerk struct {
 
 // InController deals with requests until ctx ends. It waits for a CRD or a right that is missing.
 func InController(ctx context.Context, host addon.Host, currentConfig func() config.Config) error {
-	all, err := API(host.Client, metav1.NamespaceAll)
-	if err != nil {
-		return err
-	}
 	c := &clerk{
 		Host: host, policy: func() config.Requests { return currentConfig().Requests },
-		all: all, metrics: newMetrics(host.Registry), judged: map[types.UID]judgement{},
+		all: API(host.Client, metav1.NamespaceAll), metrics: newMetrics(host.Registry), judged: map[types.UID]judgement{},
 	}
 	changed := make(chan struct{}, 1)
 	wake := func(*Request) {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/picket-dev/picket/agent/internal/addon/requests/disruption"
 	"github.com/picket-dev/picket/agent/internal/api/codec"
-	"github.com/picket-dev/picket/agent/internal/api/kube"
 )
 
 // serve takes one live request as far as it can go.
@@ -57,18 +56,16 @@ func (r *round) survey(ctx context.Context, q *Request) (situation, error) {
 		return s, nil
 	}
 	var err error
-	if s.node, err = r.Client.Nodes().Get(ctx, name); err != nil && kube.Classify(err) != kube.NotFound {
+	if s.node, err = r.Client.Nodes().Find(ctx, name); err != nil {
 		return s, fmt.Errorf("reading the Node %s: %w", name, err)
 	}
-	object, err := r.Client.Leases(r.Namespace).Get(ctx, name)
-	switch kube.Classify(err) {
-	case kube.OK:
-		if lease, err := codec.DecodeLease(object); err == nil {
-			s.lease = &lease
-		}
-	case kube.NotFound:
-	default:
+	object, err := r.Client.Leases(r.Namespace).Find(ctx, name)
+	if err != nil {
 		return s, fmt.Errorf("reading the Lease of %s: %w", name, err)
+	}
+	// A Lease that is missing does not decode either.
+	if lease, err := codec.DecodeLease(object); err == nil {
+		s.lease = &lease
 	}
 	return s, nil
 }

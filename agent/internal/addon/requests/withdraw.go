@@ -25,10 +25,7 @@ func (d Desk) Unfence(ctx context.Context, node string) (Withdrawal, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	w := Withdrawal{Version: outputVersion, Node: node, Deleted: []string{}}
-	api, err := API(d.Client, d.Namespace)
-	if err != nil {
-		return w, err
-	}
+	api := API(d.Client, d.Namespace)
 	all, err := api.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return w, fmt.Errorf("listing requests: %w", err)
@@ -38,7 +35,7 @@ func (d Desk) Unfence(ctx context.Context, node string) (Withdrawal, error) {
 			continue
 		}
 		err := api.Delete(ctx, q.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(q.UID))})
-		if err != nil && kube.Classify(err) != kube.NotFound {
+		if kube.Ignore(err, kube.NotFound) != nil {
 			return w, fmt.Errorf("deleting the request %s: %w", q.Name, err)
 		}
 		w.Deleted = append(w.Deleted, q.Name)

@@ -11,7 +11,6 @@ import (
 	"crypto/x509/pkix"
 	"encoding/json"
 	"encoding/pem"
-	"fmt"
 	"slices"
 	"time"
 
@@ -58,10 +57,7 @@ func (r *rescheduler) keepCertificate(ctx context.Context) {
 // syncCertificate serves a certificate only once the apiserver has been told to trust it.
 // Both writes are conditional, so the replicas agree on one.
 func (r *rescheduler) syncCertificate(ctx context.Context) error {
-	hooks, err := kube.Other[webhookConfiguration](r.client, webhookKind, "")
-	if err != nil {
-		return err
-	}
+	hooks := kube.Objects[webhookConfiguration](r.client, webhookKind, "")
 	hook, err := hooks.Get(ctx, component)
 	if err != nil {
 		return err
@@ -82,11 +78,13 @@ func (r *rescheduler) syncCertificate(ctx context.Context) error {
 
 	bundle := slices.Concat(secret.Data[corev1.TLSCertKey], secret.Data[previousKey])
 	if len(hook.Webhooks) == 0 || !bytes.Equal(hook.Webhooks[0].ClientConfig.CABundle, bundle) {
-		op, err := json.Marshal(patchOp[[]byte]{"add", "/webhooks/0/clientConfig/caBundle", bundle})
+		patch, err := json.Marshal([]patchOp{
+			{"replace", "/metadata/resourceVersion", hook.ResourceVersion},
+			{"add", "/webhooks/0/clientConfig/caBundle", bundle},
+		})
 		if err != nil {
 			return err
 		}
-		patch := fmt.Appendf(nil, `[{"op":"replace","path":"/metadata/resourceVersion","value":%q},%s]`, hook.ResourceVersion, op)
 		if _, err := hooks.Patch(ctx, component, types.JSONPatchType, patch); err != nil {
 			return err
 		}

@@ -111,7 +111,7 @@ func (r *rescheduler) replace(ctx context.Context, pod *corev1.Pod, rec *record,
 	if metav1.GetControllerOf(pod) == nil {
 		rec.Resubmit = &resubmission{Old: pod.UID, Pod: successor(pod)}
 		// Its name is still taken, which the API finds only after it has admitted the rest.
-		if err := r.client.Pods(pod.Namespace).RehearseCreate(ctx, rec.Resubmit.Pod); err != nil && kube.Classify(err) != kube.Conflict {
+		if err := r.client.Pods(pod.Namespace).RehearseCreate(ctx, rec.Resubmit.Pod); kube.Ignore(err, kube.Conflict) != nil {
 			return r.blocked(ctx, pod, "It is not evicted, because it could not be created again", err)
 		}
 	}

@@ -139,5 +139,5 @@ func (s store) save(ctx context.Context, r *record) error {
 }
 
 func (s store) remove(ctx context.Context, r *record) error {
-	return s.api.Delete(ctx, r.stored.Name, *metav1.NewRVDeletionPrecondition(r.stored.ResourceVersion))
+	return kube.Ignore(s.api.Delete(ctx, r.stored.Name, *metav1.NewRVDeletionPrecondition(r.stored.ResourceVersion)), kube.NotFound)
 }

@@ -6,11 +6,11 @@ import (
 	"fmt"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/picket-dev/picket/agent/internal/api/kube"
+	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
 
 // reason is that of an Event, and the label of its count.
@@ -31,20 +31,11 @@ type metrics struct {
 }
 
 func newMetrics(registry prometheus.Registerer) metrics {
-	in := promauto.With(registry)
 	m := metrics{
-		decisions: in.NewCounterVec(prometheus.CounterOpts{
-			Name: "picket_reschedule_decisions_total", Help: "Failing pods that this replica has moved or left, by the Event's reason.",
-		}, []string{"reason"}),
-		admissions: in.NewCounterVec(prometheus.CounterOpts{
-			Name: "picket_reschedule_admissions_total", Help: "New pods that this replica's webhook has seen.",
-		}, []string{"outcome"}),
-		owed: in.NewGauge(prometheus.GaugeOpts{
-			Name: "picket_reschedule_resubmissions_owed", Help: "Pods with no owner that are yet to be created again.",
-		}),
-		errors: in.NewCounter(prometheus.CounterOpts{
-			Name: "picket_reschedule_errors_total", Help: "Steps that failed, and will be repeated.",
-		}),
+		decisions:  telemetry.NewCounters(registry, "picket_reschedule_decisions_total", "Failing pods that this replica has moved or left, by the Event's reason.", "reason"),
+		admissions: telemetry.NewCounters(registry, "picket_reschedule_admissions_total", "New pods that this replica's webhook has seen.", "outcome"),
+		owed:       telemetry.NewGauge(registry, "picket_reschedule_resubmissions_owed", "Pods with no owner that are yet to be created again."),
+		errors:     telemetry.NewCounter(registry, "picket_reschedule_errors_total", "Steps that failed, and will be repeated."),
 	}
 	for _, why := range []reason{reasonMoved, reasonStopped, reasonBlocked, reasonOwnLimit, reasonPinned} {
 		m.decisions.WithLabelValues(string(why))

@@ -106,7 +106,7 @@ func (r *rescheduler) try(ctx context.Context, complaint string, step func(conte
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	err := step(ctx)
-	if err != nil && kube.Classify(err) != kube.Conflict {
+	if kube.Ignore(err, kube.Conflict) != nil {
 		r.metrics.errors.Inc()
 		r.log.Warn(complaint, "error", err)
 	}

@@ -89,10 +89,9 @@ func (r *rescheduler) duePods(now time.Time) map[types.UID]history {
 
 // lookAt acts on the pod as it is now, which the watch may not have shown yet.
 func (r *rescheduler) lookAt(ctx context.Context, uid types.UID, h history) error {
-	pod, err := r.client.Pods(h.namespace).Get(ctx, h.name)
+	pod, err := r.client.Pods(h.namespace).Find(ctx, h.name)
 	switch {
-	case kube.Classify(err) == kube.NotFound:
-	case err != nil:
+	case pod == nil:
 		return err
 	case pod.UID != uid || pod.DeletionTimestamp != nil || pod.Labels[optInLabel] != "true":
 	case stuck(pod):
@@ -143,10 +142,7 @@ func (r *rescheduler) tendRecords(ctx context.Context) {
 		}
 		for _, rec := range expired {
 			r.try(ctx, "Cannot remove an expired record yet", func(ctx context.Context) error {
-				if err := r.store.remove(ctx, rec); kube.Classify(err) != kube.NotFound {
-					return err
-				}
-				return nil
+				return r.store.remove(ctx, rec)
 			})
 		}
 	}

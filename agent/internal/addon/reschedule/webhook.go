@@ -37,10 +37,10 @@ type verdict struct {
 	Patch     []byte `json:"patch,omitempty"`
 }
 
-type patchOp[T any] struct {
+type patchOp struct {
 	Op    string `json:"op"`
 	Path  string `json:"path"`
-	Value T      `json:"value"`
+	Value any    `json:"value"`
 }
 
 func (r *rescheduler) serveWebhook(ctx context.Context) error {
@@ -94,18 +94,9 @@ func steering(pod *corev1.Pod, nodes []string) ([]byte, error) {
 	if steer(pod, nodes); pod.Annotations[avoidsAnnotation] == "" {
 		return nil, nil
 	}
-	annotations, err := json.Marshal(patchOp[map[string]string]{"add", "/metadata/annotations", pod.Annotations})
-	if err != nil {
-		return nil, err
-	}
-	var affinity []byte
+	affinity := patchOp{"add", "/spec/affinity", pod.Spec.Affinity}
 	if hadAffinity {
-		affinity, err = json.Marshal(patchOp[*corev1.NodeAffinity]{"add", "/spec/affinity/nodeAffinity", pod.Spec.Affinity.NodeAffinity})
-	} else {
-		affinity, err = json.Marshal(patchOp[*corev1.Affinity]{"add", "/spec/affinity", pod.Spec.Affinity})
+		affinity = patchOp{"add", "/spec/affinity/nodeAffinity", pod.Spec.Affinity.NodeAffinity}
 	}
-	if err != nil {
-		return nil, err
-	}
-	return fmt.Appendf(nil, "[%s,%s]", annotations, affinity), nil
+	return json.Marshal([]patchOp{{"add", "/metadata/annotations", pod.Annotations}, affinity})
 }

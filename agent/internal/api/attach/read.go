@@ -36,10 +36,10 @@ func Of(ctx context.Context, client *kube.Client, pod *corev1.Pod) ([]Volume, er
 		volume := Inline(source, pod.Namespace)
 		if claim := Claim(pod, source); claim != "" {
 			pv, err := Bound(ctx, client, pod.Namespace, claim)
-			if err != nil && kube.Classify(err) != kube.NotFound {
+			if kube.Ignore(err, kube.NotFound) != nil {
 				return nil, err
 			}
-			if err == nil && pv != nil {
+			if pv != nil {
 				volume = Persistent(pv)
 			}
 		}
@@ -62,10 +62,6 @@ func (v Volume) Required(ctx context.Context, client *kube.Client) bool {
 	if v.Driver == "" {
 		return v.Always
 	}
-	drivers, err := kube.Other[kube.Object[driverSpec, struct{}]](client, driverKind, "")
-	if err != nil {
-		return false
-	}
-	driver, err := drivers.Get(ctx, v.Driver)
+	driver, err := kube.Objects[kube.Object[driverSpec, struct{}]](client, driverKind, "").Get(ctx, v.Driver)
 	return err == nil && driver.Spec.AttachRequired
 }

@@ -36,6 +36,15 @@ type Event struct {
 	Released []*corev1.Pod
 }
 
+// Log writes the Event's message at its level, with the attributes and then its reason.
+func (e Event) Log(log *slog.Logger, attributes ...any) {
+	level := slog.LevelInfo
+	if e.Warning {
+		level = slog.LevelWarn
+	}
+	log.Log(context.Background(), level, e.Message, append(attributes, "event", e.Reason)...)
+}
+
 // Recorder sends Events in the background. It keeps them through an outage, so
 // the story of a node that was cut off arrives with its true times.
 type Recorder struct {

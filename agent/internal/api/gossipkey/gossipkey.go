@@ -25,7 +25,7 @@ const keySize = 32
 func New() []byte {
 	key := make([]byte, keySize)
 	_, _ = rand.Read(key) // It never fails.
-	return append(base64.StdEncoding.AppendEncode(nil, key), '\n')
+	return Format([][]byte{key})
 }
 
 // Parse reads a key list. Its errors never quote a key.

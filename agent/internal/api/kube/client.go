@@ -123,19 +123,15 @@ func (o Options) restConfig() (*rest.Config, error) {
 	if o.Config != nil {
 		return rest.CopyConfig(o.Config), nil
 	}
-	return loadConfig(o.Kubeconfig, o.Context)
-}
-
-func loadConfig(path, context string) (*rest.Config, error) {
-	if path == "" && context == "" && os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" {
+	if o.Kubeconfig == "" && o.Context == "" && os.Getenv(clientcmd.RecommendedConfigPathEnvVar) == "" {
 		if cfg, err := rest.InClusterConfig(); !errors.Is(err, rest.ErrNotInCluster) {
 			return cfg, err
 		}
 	}
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
-	rules.ExplicitPath = path
+	rules.ExplicitPath = o.Kubeconfig
 	rules.MigrationRules = nil
-	cfg, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: context}).ClientConfig()
+	cfg, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{CurrentContext: o.Context}).ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("found no cluster: set KUBECONFIG, or run in a pod with a service account")
 	}

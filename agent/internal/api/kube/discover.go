@@ -17,12 +17,7 @@ func (c *Client) Run(ctx context.Context) {
 	}
 	update := func(s *discoveryv1.EndpointSlice) { c.pool.discovered(addresses(s)) }
 	c.EndpointSlices(metav1.NamespaceDefault).Mirror(ctx, metav1.ListOptions{FieldSelector: "metadata.name=kubernetes"}, Handler[discoveryv1.EndpointSlice]{
-		Update: update,
-		Replace: func(all []*discoveryv1.EndpointSlice) {
-			for _, s := range all {
-				update(s)
-			}
-		},
+		Update: update, Replace: Each(update),
 	})
 }
 
@@ -32,7 +27,8 @@ func (c *Client) Servers() []string { return c.pool.addresses() }
 func addresses(s *discoveryv1.EndpointSlice) []string {
 	var out []string
 	for _, p := range s.Ports {
-		if p.Port == nil || (len(s.Ports) > 1 && (p.Name == nil || *p.Name != "https")) {
+		isAPI := len(s.Ports) == 1 || p.Name != nil && *p.Name == "https"
+		if p.Port == nil || !isAPI {
 			continue
 		}
 		for _, e := range s.Endpoints {

@@ -36,8 +36,3 @@ func (c *Client) Evict(ctx context.Context, pod *corev1.Pod, rehearse bool) erro
 	request := c.Pods(pod.Namespace).request(http.MethodPost).SetHeader("Content-Type", runtime.ContentTypeJSON)
 	return request.Name(pod.Name).SubResource("eviction").Body(body).Do(ctx).Error()
 }
-
-// RehearseCreate asks whether the API would admit the object, and stores nothing.
-func (r Resource[T]) RehearseCreate(ctx context.Context, obj *T) error {
-	return r.request(http.MethodPost).Param("dryRun", metav1.DryRunAll).Body(obj).Do(ctx).Error()
-}

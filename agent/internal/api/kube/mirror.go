@@ -10,6 +10,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/picket-dev/picket/agent/internal/clock"
 )
 
 const (
@@ -63,10 +65,8 @@ func (r Resource[T]) Mirror(ctx context.Context, opts metav1.ListOptions, h Hand
 		default:
 			pause = min(2*pause, maxPause)
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, pause/2+rand.N(pause/2)) {
 			return
-		case <-time.After(pause/2 + rand.N(pause/2)):
 		}
 	}
 }

@@ -44,12 +44,12 @@ func (l *objectList[T]) DeepCopyObject() runtime.Object { return CopyJSON(l) }
 // Kind names a kind of object as the API does.
 type Kind struct{ Group, Version, Name, Plural string }
 
-// Other gives the objects of a kind that Client has no method for, as JSON. The
+// Objects gives the objects of a kind that Client has no method for, as JSON. The
 // namespace is empty for all of them, and for a kind that has none.
-func Other[T any, P interface {
+func Objects[T any, P interface {
 	*T
 	object
-}](c *Client, kind Kind, namespace string) (Resource[T], error) {
+}](c *Client, kind Kind, namespace string) Resource[T] {
 	version := schema.GroupVersion{Group: kind.Group, Version: kind.Version}
 	scheme := runtime.NewScheme()
 	scheme.AddKnownTypeWithName(version.WithKind(kind.Name), P(new(T)))
@@ -61,10 +61,17 @@ func Other[T any, P interface {
 	cfg.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	group, err := c.group(cfg, version)
 	if err != nil {
-		return Resource[T]{}, fmt.Errorf("build API client for %s: %w", kind.Plural, err)
+		// Requests are still put together, but call sends none of them.
+		group, err = c.core, fmt.Errorf("build API client for %s: %w", kind.Plural, err)
 	}
-	return Resource[T]{c, group, runtime.NewParameterCodec(scheme), kind.Plural, namespace, func() (list, *[]T) {
-		l := new(objectList[T])
-		return l, &l.Items
-	}}, nil
+	return Resource[T]{c, group, runtime.NewParameterCodec(scheme), kind.Plural, namespace, func() list { return new(objectList[T]) }, err}
+}
+
+// Other is [Objects], and also returns the error with which every call would fail.
+func Other[T any, P interface {
+	*T
+	object
+}](c *Client, kind Kind, namespace string) (Resource[T], error) {
+	r := Objects[T, P](c, kind, namespace)
+	return r, r.broken
 }

@@ -3,6 +3,7 @@ package kube
 import (
 	"errors"
 	"net/http"
+	"slices"
 	"strconv"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -44,6 +45,14 @@ func Classify(err error) Outcome {
 		return classifyCode(int(status.Status().Code))
 	}
 	return Failed
+}
+
+// Ignore returns err, or nil if its outcome is one of the harmless.
+func Ignore(err error, harmless ...Outcome) error {
+	if slices.Contains(harmless, Classify(err)) {
+		return nil
+	}
+	return err
 }
 
 func classifyCode(code int) Outcome {

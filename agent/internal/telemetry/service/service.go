@@ -9,6 +9,7 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
 )
 
@@ -68,10 +69,8 @@ func Notify(ctx context.Context, log *slog.Logger, pulse func() Pulse) {
 		if !now.Ready {
 			pause = startPoll
 		}
-		select {
-		case <-ctx.Done():
+		if !clock.Sleep(ctx, pause) {
 			return
-		case <-time.After(pause):
 		}
 	}
 }

@@ -22,15 +22,9 @@ func JobDeadline(ctx context.Context, c *kube.Client, w *Workload) (time.Time, e
 	if owner == nil || owner.APIVersion != "batch/v1" || owner.Kind != "Job" {
 		return time.Time{}, nil
 	}
-	jobs, err := kube.Other[job](c, kube.Kind{Group: "batch", Version: "v1", Name: "Job", Plural: "jobs"}, w.Namespace)
-	if err != nil {
-		return time.Time{}, err
-	}
-	j, err := jobs.Get(ctx, owner.Name)
-	if kube.Classify(err) == kube.NotFound {
-		return time.Time{}, nil
-	}
-	if err != nil || j.Spec.ActiveDeadlineSeconds == nil || j.Status.StartTime == nil {
+	jobs := kube.Objects[job](c, kube.Kind{Group: "batch", Version: "v1", Name: "Job", Plural: "jobs"}, w.Namespace)
+	j, err := jobs.Find(ctx, owner.Name)
+	if j == nil || j.Spec.ActiveDeadlineSeconds == nil || j.Status.StartTime == nil {
 		return time.Time{}, err
 	}
 	return j.Status.StartTime.Add(time.Duration(*j.Spec.ActiveDeadlineSeconds) * time.Second), nil

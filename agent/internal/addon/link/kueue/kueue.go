@@ -85,22 +85,13 @@ func kind(name, plural string) kube.Kind {
 }
 
 // Workloads gives the Workloads of a namespace, or of all if it is empty.
-func Workloads(c *kube.Client, namespace string) (kube.Resource[Workload], error) {
-	return kube.Other[Workload](c, kind("Workload", "workloads"), namespace)
+func Workloads(c *kube.Client, namespace string) kube.Resource[Workload] {
+	return kube.Objects[Workload](c, kind("Workload", "workloads"), namespace)
 }
 
 // Clusters gives the MultiKueueClusters.
-func Clusters(c *kube.Client) (kube.Resource[Cluster], error) {
-	return kube.Other[Cluster](c, kind("MultiKueueCluster", "multikueueclusters"), "")
-}
-
-// Get reads one Workload.
-func Get(ctx context.Context, c *kube.Client, namespace, name string) (*Workload, error) {
-	workloads, err := Workloads(c, namespace)
-	if err != nil {
-		return nil, err
-	}
-	return workloads.Get(ctx, name)
+func Clusters(c *kube.Client) kube.Resource[Cluster] {
+	return kube.Objects[Cluster](c, kind("MultiKueueCluster", "multikueueclusters"), "")
 }
 
 // KeyOf returns the key of a pod's workload, or "" if it names none.
@@ -128,15 +119,9 @@ func remove(ctx context.Context, c *kube.Client, namespace string, ref metav1.Ow
 	if plural.Version == "" {
 		return errors.New("its apiVersion cannot be read")
 	}
-	objects, err := kube.Other[kube.Object[struct{}, struct{}]](c, kube.Kind{Group: plural.Group, Version: plural.Version, Name: ref.Kind, Plural: plural.Resource}, namespace)
-	if err != nil {
-		return err
-	}
-	err = objects.Delete(ctx, ref.Name, metav1.DeleteOptions{
+	objects := kube.Objects[kube.Object[struct{}, struct{}]](c, kube.Kind{Group: plural.Group, Version: plural.Version, Name: ref.Kind, Plural: plural.Resource}, namespace)
+	err := objects.Delete(ctx, ref.Name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &ref.UID}, PropagationPolicy: new(metav1.DeletePropagationBackground),
 	})
-	if outcome := kube.Classify(err); outcome == kube.NotFound || outcome == kube.Conflict {
-		return nil
-	}
-	return err
+	return kube.Ignore(err, kube.NotFound, kube.Conflict)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
@@ -89,21 +90,12 @@ func (s *server) keepReachable(body io.Reader, lost []*downstream) (filterResult
 		if err := json.Unmarshal(raw, &node); err != nil {
 			return filterResult{}, fmt.Errorf("cannot read a Node of the scheduler's request: %w", err)
 		}
-		if d := partitionOf(node.Metadata.Labels, lost); d != nil {
-			result.FailedAndUnresolvableNodes[node.Metadata.Name] = "node(s) were in partition " + d.name + ", which picket cannot write to"
-			s.metrics.filtered.WithLabelValues(d.name).Inc()
+		if i := slices.IndexFunc(lost, func(d *downstream) bool { return d.nodes.Matches(node.Metadata.Labels) }); i >= 0 {
+			result.FailedAndUnresolvableNodes[node.Metadata.Name] = "node(s) were in partition " + lost[i].name + ", which picket cannot write to"
+			s.metrics.filtered.WithLabelValues(lost[i].name).Inc()
 		} else {
 			result.Nodes.Items = append(result.Nodes.Items, raw)
 		}
 	}
 	return result, nil
-}
-
-func partitionOf(node labels.Set, among []*downstream) *downstream {
-	for _, d := range among {
-		if d.nodes.Matches(node) {
-			return d
-		}
-	}
-	return nil
 }

@@ -3,7 +3,6 @@ package upstream
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -36,10 +35,8 @@ type manager struct {
 	docket  protocol.Docket
 }
 
-func newManager(s *server) (*manager, error) {
-	workloads, err1 := kueue.Workloads(s.client, metav1.NamespaceAll)
-	clusters, err2 := kueue.Clusters(s.client)
-	return &manager{server: s, workloads: workloads, clusters: clusters}, errors.Join(err1, err2)
+func newManager(s *server) *manager {
+	return &manager{server: s, workloads: kueue.Workloads(s.client, metav1.NamespaceAll), clusters: kueue.Clusters(s.client)}
 }
 
 // docketAfter returns assignments that were read after the given time (rule 1).

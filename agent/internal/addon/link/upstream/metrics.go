@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/picket-dev/picket/agent/internal/telemetry"
 )
@@ -17,33 +16,20 @@ type metrics struct {
 
 func newMetrics(s *server) *metrics {
 	registry := telemetry.NewRegistry()
-	in := promauto.With(registry)
 	m := &metrics{
 		registry: registry, status: s.status,
-		renewals: in.NewCounterVec(prometheus.CounterOpts{
-			Name: "picket_link_renewals_total", Help: "Attempts to renew the link.",
-		}, []string{"link", "kind", "outcome"}),
-		removed: in.NewCounterVec(prometheus.CounterOpts{
-			Name: "picket_link_removed_total", Help: "Stale copies of workloads that were removed from the worker.",
-		}, []string{"link"}),
-		filtered: in.NewCounterVec(prometheus.CounterOpts{
-			Name: "picket_link_filtered_nodes_total", Help: "Nodes of the partition that the extender has refused.",
-		}, []string{"link"}),
+		renewals:  telemetry.NewCounters(registry, "picket_link_renewals_total", "Attempts to renew the link.", "link", "kind", "outcome"),
+		removed:   telemetry.NewCounters(registry, "picket_link_removed_total", "Stale copies of workloads that were removed from the worker.", "link"),
+		filtered:  telemetry.NewCounters(registry, "picket_link_filtered_nodes_total", "Nodes of the partition that the extender has refused.", "link"),
 		up:        prometheus.NewDesc("picket_link_up", "1 while a write to the downstream has committed within the term.", []string{"link", "kind"}, nil),
 		age:       prometheus.NewDesc("picket_link_write_age_seconds", "Time since the last committed write was sent.", []string{"link", "kind"}, nil),
 		workloads: prometheus.NewDesc("picket_link_workloads", "Workloads assigned to the worker: confirmed, or waiting for their last copy to stop.", []string{"link", "state"}, nil),
 	}
-	registry.MustRegister(m)
+	registry.MustRegister(telemetry.Gauges(m.gather))
 	return m
 }
 
-// Describe sends nothing, which tells the registry not to check the collector.
-func (*metrics) Describe(chan<- *prometheus.Desc) {}
-
-func (m *metrics) Collect(out chan<- prometheus.Metric) {
-	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
-	}
+func (m *metrics) gather(gauge telemetry.AddGauge) {
 	for _, l := range m.status().Links {
 		gauge(m.up, telemetry.Flag(l.Up), l.Name, string(l.Kind))
 		if l.Age != 0 {

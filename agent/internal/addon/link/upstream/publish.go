@@ -66,12 +66,12 @@ func (s *server) store(ctx context.Context, status Status) error {
 
 // ReadStatus returns what `picket link` last published in that namespace.
 func ReadStatus(ctx context.Context, client *kube.Client, namespace string) (Status, error) {
-	object, err := client.ConfigMaps(namespace).Get(ctx, statusConfigMap)
-	if kube.Classify(err) == kube.NotFound || err == nil && object.Data[statusKey] == "" {
-		return Status{}, errors.New("picket link has never reported in this cluster; it runs only in an upstream, with link set in the config")
-	}
+	object, err := client.ConfigMaps(namespace).Find(ctx, statusConfigMap)
 	if err != nil {
 		return Status{}, err
+	}
+	if object == nil || object.Data[statusKey] == "" {
+		return Status{}, errors.New("picket link has never reported in this cluster; it runs only in an upstream, with link set in the config")
 	}
 	return decodeStatus(object.Data[statusKey], time.Now())
 }

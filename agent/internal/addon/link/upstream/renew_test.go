@@ -115,8 +115,7 @@ func newWorker(t *testing.T, annotation string) (*downstream, *script) {
 	var err error
 	s.client, err = kube.New(options)
 	must(t, err)
-	s.manager, err = newManager(s)
-	must(t, err)
+	s.manager = newManager(s)
 	return &downstream{server: s, name: "east", kind: KindWorker, credentials: func(context.Context) ([]byte, kube.Options, error) { return nil, options, nil }}, api
 }
 

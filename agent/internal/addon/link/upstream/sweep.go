@@ -11,8 +11,8 @@ import (
 	"github.com/picket-dev/picket/agent/internal/api/kube"
 )
 
-// sweep removes a worker's copies that the manager no longer wants there. No overlap
-// rests on it, since nothing confirms them. But Kueue, once it has reconnected, would
+// sweep removes a worker's copies that the manager no longer wants there. They cannot run
+// twice without it, since nothing confirms them. But Kueue, once it has reconnected, would
 // keep the older copy, or take its failure for the result, and a deactivated copy can
 // keep it from dispatching the job at all.
 func (d *downstream) sweep(ctx context.Context, remote *kube.Client) {
@@ -25,11 +25,7 @@ func (d *downstream) sweep(ctx context.Context, remote *kube.Client) {
 func (d *downstream) removeStale(ctx context.Context, remote *kube.Client) error {
 	ctx, cancel := context.WithTimeout(ctx, d.config.Timing.Term)
 	defer cancel()
-	workloads, err := kueue.Workloads(remote, metav1.NamespaceAll)
-	if err != nil {
-		return err
-	}
-	copies, err := workloads.List(ctx, metav1.ListOptions{LabelSelector: kueue.OriginLabel + "=" + d.config.MultiKueue.Origin})
+	copies, err := kueue.Workloads(remote, metav1.NamespaceAll).List(ctx, metav1.ListOptions{LabelSelector: kueue.OriginLabel + "=" + d.config.MultiKueue.Origin})
 	if err != nil {
 		return err
 	}
@@ -44,8 +40,8 @@ func (d *downstream) removeStale(ctx context.Context, remote *kube.Client) error
 			continue
 		}
 		// The original is read after the copy, so a copy that was just made is not taken for stale.
-		original, err := kueue.Get(ctx, d.client, w.Namespace, w.Name)
-		if err != nil && kube.Classify(err) != kube.NotFound {
+		original, err := kueue.Workloads(d.client, w.Namespace).Find(ctx, w.Name)
+		if err != nil {
 			errs = append(errs, err)
 			continue
 		}

@@ -47,8 +47,7 @@ func TestASweepRemovesOnlyWhatIsSurelyElsewhere(t *testing.T) {
 		var err error
 		s.client, err = kube.New(kube.Options{Config: &rest.Config{Host: api.URL}})
 		must(t, err)
-		s.manager, err = newManager(s)
-		must(t, err)
+		s.manager = newManager(s)
 		s.dryRun, s.workers = c.dryRun, map[string]*downstream{}
 		for link, cluster := range map[string]types.UID{"east": "own", "west": c.west} {
 			s.workers[link] = &downstream{server: s, name: link}

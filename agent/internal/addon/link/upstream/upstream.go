@@ -70,9 +70,7 @@ func Run(ctx context.Context, opts Options) error {
 		s.partitions = append(s.partitions, d)
 	}
 	if s.config.MultiKueue != nil {
-		if s.manager, err = newManager(s); err != nil {
-			return err
-		}
+		s.manager = newManager(s)
 		if err := s.manager.checkSettings(ctx); err != nil {
 			return err
 		}
