@@ -17,5 +17,6 @@ func linked(p pods.Policy, pod *corev1.Pod) bool {
 		return false
 	}
 	classified, source := p.Classify(pod, nil)
-	return !classified.Pinned && (classified.Mode != core.ModeExempt || source.Origin != pods.OriginPodLabel)
+	optedOut := classified.Mode == core.ModeExempt && source.Origin == pods.OriginPodLabel
+	return !classified.Pinned && !optedOut
 }

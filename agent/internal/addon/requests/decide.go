@@ -140,9 +140,11 @@ func (s situation) holdUp() string {
 func (s situation) reboot() (_ Outcome, due bool) {
 	q, boot := s.request, s.slot.Boot
 	after, err := s.rebootAfter()
+	nodeShowsOtherBoot := boot != core.BootID(s.node.Status.NodeInfo.BootID)
+	leaseShowsOtherBoot := s.lease != nil && boot != s.lease.BootID
 	switch {
 	case meta.IsStatusConditionTrue(q.Status.Conditions, conditionRebooted),
-		boot != "" && (boot != core.BootID(s.node.Status.NodeInfo.BootID) || s.lease != nil && boot != s.lease.BootID):
+		boot != "" && (nodeShowsOtherBoot || leaseShowsOtherBoot):
 		return Outcome{metav1.ConditionTrue, reasonRebooted, "The node has rebooted, and stays fenced"}, false
 	case q.Spec.RebootAfter == "":
 		return Outcome{}, false
@@ -166,5 +168,6 @@ func (s situation) pastFencing() bool {
 	if s.lease == nil || s.lease.BootID != core.BootID(s.node.Status.NodeInfo.BootID) {
 		return false
 	}
-	return s.lease.Incomplete || s.revoked() && !slices.ContainsFunc(s.lease.Released, func(p core.ReleasedPod) bool { return !p.Deleted })
+	released := s.revoked() && !slices.ContainsFunc(s.lease.Released, func(p core.ReleasedPod) bool { return !p.Deleted })
+	return s.lease.Incomplete || released
 }

@@ -23,7 +23,7 @@ const stepTimeout = 20 * time.Second
 
 // round is one pass over all requests.
 type round struct {
-	*clerk
+	*controller
 	policy   config.Requests
 	ledger   *disruption.Ledger
 	requests []*Request
@@ -36,8 +36,8 @@ type round struct {
 
 // pass frees the slots that no request needs, then serves the requests, oldest first. It
 // returns when the next is due.
-func (c *clerk) pass(ctx context.Context) (time.Duration, error) {
-	r := &round{clerk: c, policy: c.policy(), pause: calmPause}
+func (c *controller) pass(ctx context.Context) (time.Duration, error) {
+	r := &round{controller: c, policy: c.policy(), pause: calmPause}
 	if err := r.open(ctx); err != nil || r.ledger == nil {
 		return r.pause, err
 	}

@@ -96,7 +96,7 @@ func nextStatus(q *Request, outcome, reboot Outcome) Status {
 
 // announce logs a moment, counts it and records its Event. Only the replica whose
 // conditional write succeeded calls it.
-func (c *clerk) announce(node string, uid types.UID, e event, message string) {
+func (c *controller) announce(node string, uid types.UID, e event, message string) {
 	warning := e == eventWaiting || e == eventFailed
 	moment := events.Event{Node: core.NodeName(node), NodeUID: core.NodeUID(uid), Warning: warning, Reason: string(e), Message: message}
 	moment.Log(c.Log, "node", node)

@@ -26,9 +26,10 @@ const (
 	leastPause = 100 * time.Millisecond
 )
 
-// clerk is one replica's dealings with requests. All that matters is in the API, so
-// replicas need no leader, and any of them may stall or die between two calls.
-type clerk struct {
+// controller admits requests and reports on them, in one replica. All of its state that
+// matters is in the API, so replicas need no leader, and any of them may stall or die
+// between two calls.
+type controller struct {
 	addon.Host
 	policy  func() config.Requests
 	all     kube.Resource[Request]
@@ -40,7 +41,7 @@ type clerk struct {
 
 // InController deals with requests until ctx ends. It waits for a CRD or a right that is missing.
 func InController(ctx context.Context, host addon.Host, currentConfig func() config.Config) error {
-	c := &clerk{
+	c := &controller{
 		Host: host, policy: func() config.Requests { return currentConfig().Requests },
 		all: API(host.Client, metav1.NamespaceAll), metrics: newMetrics(host.Registry), judged: map[types.UID]judgement{},
 	}
@@ -78,7 +79,7 @@ func InController(ctx context.Context, host addon.Host, currentConfig func() con
 }
 
 // safePass keeps a bug here from ending the process that releases pods.
-func (c *clerk) safePass(ctx context.Context) (pause time.Duration, err error) {
+func (c *controller) safePass(ctx context.Context) (pause time.Duration, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			pause, err = calmPause, fmt.Errorf("panic: %v\n%s", cause, debug.Stack())

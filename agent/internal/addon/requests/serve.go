@@ -40,7 +40,7 @@ func (r *round) serve(ctx context.Context, q *Request) error {
 			return err
 		}
 	}
-	// A fence that is stuck is not worth a fast look.
+	// Passes come quickly only in the first minute of a fence. After that it is probably stuck.
 	if !s.done() && s.now.Sub(s.slot.Since) < time.Minute {
 		r.pause = busyPause
 	}

@@ -53,7 +53,9 @@ func flagValue(container corev1.Container, flag string) (value string, given boo
 // plugin whose driver's name could not be read may be that of any Ceph volume.
 func (c CephFencing) Blocklists(v Volume) bool {
 	unnamed := func(driver string) bool { return driver == "" || strings.Contains(driver, "$(") }
-	return v.Driver != "" && slices.Contains(c, v.Driver) || strings.HasSuffix(v.Driver, cephSuffix) && slices.ContainsFunc(c, unnamed)
+	listed := v.Driver != "" && slices.Contains(c, v.Driver)
+	mayBeListed := strings.HasSuffix(v.Driver, cephSuffix) && slices.ContainsFunc(c, unnamed)
+	return listed || mayBeListed
 }
 
 // ShutsOut reports whether a blocklist entry for the node may cut the volume off.

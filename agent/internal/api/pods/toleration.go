@@ -24,8 +24,10 @@ func staysOnLostNode(pod *corev1.Pod) bool {
 func neverEvicted(tolerations []corev1.Toleration, key, value string) bool {
 	for _, t := range tolerations {
 		equal := (t.Operator == "" || t.Operator == corev1.TolerationOpEqual) && t.Value == value
-		if (t.Effect == "" || t.Effect == corev1.TaintEffectNoExecute) && (t.Key == "" || t.Key == key) &&
-			(equal || t.Operator == corev1.TolerationOpExists) {
+		effectMatches := t.Effect == "" || t.Effect == corev1.TaintEffectNoExecute
+		keyMatches := t.Key == "" || t.Key == key
+		valueMatches := equal || t.Operator == corev1.TolerationOpExists
+		if effectMatches && keyMatches && valueMatches {
 			return t.TolerationSeconds == nil
 		}
 	}

@@ -79,7 +79,8 @@ func Read(dir string) (Journal, error) {
 	// In this order, a rotation between the two reads repeats a file and misses none.
 	current, currentErr := readTail(filepath.Join(dir, currentFile))
 	older, olderErr := readTail(filepath.Join(dir, olderFile))
-	if currentErr != nil && (olderErr != nil || !errors.Is(currentErr, fs.ErrNotExist)) {
+	justRotated := errors.Is(currentErr, fs.ErrNotExist) && olderErr == nil
+	if currentErr != nil && !justRotated {
 		return j, fmt.Errorf("cannot read the journal: %w", currentErr)
 	}
 	if olderErr != nil && !errors.Is(olderErr, fs.ErrNotExist) {

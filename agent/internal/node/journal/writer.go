@@ -91,7 +91,8 @@ func (w *Writer) write(batch []Entry) error {
 			continue
 		}
 		lines = append(lines, line...)
-		// A vote is on its way to the same disk, and a release waits for it.
+		// A vote's entry is not synced. That would delay the vote's own write to the same disk,
+		// and a release waits for that write.
 		durable = durable || e.Kind != Kind(core.EventVoted)
 	}
 	return w.append(lines, durable)

@@ -68,12 +68,17 @@ func (s *Sweeper) Released(node core.NodeName, pods []core.ReleasedPod, stale bo
 	for _, pod := range pods {
 		s.known[node][pod.UID] = pod.Deleted
 		deleted, known := before[pod.UID]
-		if known && deleted == pod.Deleted || stale && pod.Deleted {
+		unchanged, longGone := known && deleted == pod.Deleted, stale && pod.Deleted
+		if unchanged || longGone {
 			continue
 		}
 		for _, addr := range pod.Addresses {
 			plan, pending := s.due[addr]
-			s.due[addr] = schedule{start: now, next: now, swept: !known && pod.Deleted || known && (!pending || plan.swept)}
+			swept := pod.Deleted
+			if known {
+				swept = !pending || plan.swept
+			}
+			s.due[addr] = schedule{start: now, next: now, swept: swept}
 		}
 	}
 	select {

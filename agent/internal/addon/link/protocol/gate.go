@@ -54,7 +54,8 @@ type Gate struct {
 
 // Read takes in an uncached read of the Lease with that UID. Reads must not overlap.
 func (g *Gate) Read(sent core.Instant, lease string, r Record, lag time.Duration) {
-	if n := len(g.Sightings); lease != g.Lease || n > 0 && r.Serial < g.Sightings[n-1].Serial {
+	wentBack := len(g.Sightings) > 0 && r.Serial < g.Sightings[len(g.Sightings)-1].Serial
+	if lease != g.Lease || wentBack {
 		// The Lease was made anew, or restored from a backup.
 		g.Lease, g.Sightings = lease, nil
 	}
@@ -135,7 +136,8 @@ func (g *Gate) permit(pod Pod, until core.Instant) {
 // a preempted job time to shut down.
 func (g *Gate) Decide(now core.Instant) (r core.Restraint, deadline core.Instant) {
 	// A pod that the agent has yet to hear of may be linked, so it waits, on a live link too.
-	// But before the first list all are such, and an agent that has left may never be replaced.
+	// It does not wait before the first list, when every pod is unknown, or long after the agent
+	// has left, since no other agent may come to let it run.
 	r.Unknown = g.Pods != nil && (g.LeftAt == 0 || now.Since(g.LeftAt) < handover)
 	for _, pod := range g.Pods {
 		switch end := g.Permits[pod.Workload]; {

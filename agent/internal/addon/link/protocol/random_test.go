@@ -58,7 +58,7 @@ func (w *world) addAgent(cluster string) {
 }
 
 func (w *world) addRenewer(cluster string) {
-	var docket Docket
+	var snapshot Snapshot
 	var last Record
 	var asked core.Instant
 	var read Assignment
@@ -66,14 +66,14 @@ func (w *world) addRenewer(cluster string) {
 		steps: []func(){
 			func() { last, asked = w.leases[cluster], w.now },
 			func() { read = w.assignment },
-			func() { docket = docket.Next(asked, w.now, map[Key]Assignment{job.Workload: read}, timing) },
+			func() { snapshot = snapshot.Next(asked, w.now, map[Key]Assignment{job.Workload: read}, timing) },
 			func() {
-				if confirmed, _ := docket.Confirm(cluster, last, timing); w.leases[cluster].Serial == last.Serial {
+				if confirmed, _ := snapshot.Confirm(cluster, last, timing); w.leases[cluster].Serial == last.Serial {
 					w.leases[cluster] = Record{Serial: last.Serial + 1, Timing: timing, Confirmed: confirmed}
 				}
 			},
 		},
-		restart: func() { docket = Docket{} },
+		restart: func() { snapshot = Snapshot{} },
 	})
 }
 

@@ -31,27 +31,27 @@ type manager struct {
 	clusters  kube.Resource[kueue.Cluster]
 
 	// reading is held throughout a reading, which so serves every link that waits for one.
-	reading sync.Mutex
-	docket  protocol.Docket
+	reading  sync.Mutex
+	snapshot protocol.Snapshot
 }
 
 func newManager(s *server) *manager {
 	return &manager{server: s, workloads: kueue.Workloads(s.client, metav1.NamespaceAll), clusters: kueue.Clusters(s.client)}
 }
 
-// docketAfter returns assignments that were read after the given time (rule 1).
-func (m *manager) docketAfter(ctx context.Context, after core.Instant) (protocol.Docket, error) {
+// snapshotAfter returns assignments that were read after the given time (rule 1).
+func (m *manager) snapshotAfter(ctx context.Context, after core.Instant) (protocol.Snapshot, error) {
 	m.reading.Lock()
 	defer m.reading.Unlock()
-	if m.docket.Asked > after {
-		return m.docket, nil
+	if m.snapshot.Asked > after {
+		return m.snapshot, nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, m.config.Timing.Term/2)
 	defer cancel()
 	asked := clock.Now()
 	all, err := m.workloads.List(ctx, metav1.ListOptions{})
 	if err != nil {
-		return protocol.Docket{}, fmt.Errorf("list the manager's Workloads: %w", err)
+		return protocol.Snapshot{}, fmt.Errorf("list the manager's Workloads: %w", err)
 	}
 	assignments := make(map[protocol.Key]protocol.Assignment, len(all))
 	for _, w := range all {
@@ -60,8 +60,8 @@ func (m *manager) docketAfter(ctx context.Context, after core.Instant) (protocol
 			assignments[protocol.KeyOf(w.Namespace, w.Name)] = kueue.Assignment(w)
 		}
 	}
-	m.docket = m.docket.Next(asked, clock.Now(), assignments, m.config.Timing)
-	return m.docket, nil
+	m.snapshot = m.snapshot.Next(asked, clock.Now(), assignments, m.config.Timing)
+	return m.snapshot, nil
 }
 
 // discover keeps one link for each MultiKueueCluster.

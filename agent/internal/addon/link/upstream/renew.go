@@ -119,12 +119,12 @@ func (d *downstream) renew(ctx context.Context) (s state, err error) {
 	}
 	next := protocol.Record{Upstream: "scheduler", Serial: last.Serial + 1, Timing: t}
 	if d.kind == KindWorker {
-		docket, err := d.manager.docketAfter(ctx, d.learnt)
+		snapshot, err := d.manager.snapshotAfter(ctx, d.learnt)
 		if err != nil {
 			return s, err
 		}
 		next.Upstream = d.config.MultiKueue.Origin
-		next.Confirmed, s.waiting = docket.Confirm(d.name, last, t)
+		next.Confirmed, s.waiting = snapshot.Confirm(d.name, last, t)
 	}
 	if last.Serial != 0 && last.Upstream != next.Upstream {
 		return s, fmt.Errorf("its Lease belongs to the upstream %q; if that is gone, remove the annotation %s", last.Upstream, protocol.Annotation)
@@ -167,7 +167,7 @@ func (d *downstream) reconnect(ctx context.Context) error {
 	defer cancel()
 	d.checked = clock.Now()
 	kubeconfig, options, err := d.credentials(ctx)
-	if err != nil || d.remote != nil && bytes.Equal(kubeconfig, d.kubeconfig) {
+	if unchanged := d.remote != nil && bytes.Equal(kubeconfig, d.kubeconfig); err != nil || unchanged {
 		return err
 	}
 	remote, err := d.connect(options)

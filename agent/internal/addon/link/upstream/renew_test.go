@@ -125,8 +125,8 @@ func confirming(t *testing.T, upstream string) string {
 	var w kueue.Workload
 	must(t, json.Unmarshal([]byte(assignedTo("east")), &w))
 	timing, assignments := protocol.Timing{Term: time.Minute, Margin: time.Second}, map[protocol.Key]protocol.Assignment{protocol.KeyOf("ns", "w"): kueue.Assignment(&w)}
-	docket := protocol.Docket{}.Next(1, 1, assignments, timing).Next(1<<50, 1<<50, assignments, timing)
-	confirmed, _ := docket.Confirm("east", protocol.Record{}, timing)
+	snapshot := protocol.Snapshot{}.Next(1, 1, assignments, timing).Next(1<<50, 1<<50, assignments, timing)
+	confirmed, _ := snapshot.Confirm("east", protocol.Record{}, timing)
 	return protocol.Record{Upstream: upstream, Serial: 5, Timing: timing, Confirmed: confirmed}.Encode()
 }
 

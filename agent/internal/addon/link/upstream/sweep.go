@@ -29,14 +29,14 @@ func (d *downstream) removeStale(ctx context.Context, remote *kube.Client) error
 	if err != nil {
 		return err
 	}
-	docket, err := d.manager.docketAfter(ctx, 0)
+	snapshot, err := d.manager.snapshotAfter(ctx, 0)
 	if err != nil {
 		return err
 	}
 	var errs []error
 	for _, w := range copies {
 		// A copy without an owner is a mere nomination, and has no job.
-		if len(w.OwnerReferences) == 0 || docket.Cluster(protocol.KeyOf(w.Namespace, w.Name)) == d.name {
+		if len(w.OwnerReferences) == 0 || snapshot.Cluster(protocol.KeyOf(w.Namespace, w.Name)) == d.name {
 			continue
 		}
 		// The original is read after the copy, so a copy that was just made is not taken for stale.

@@ -117,7 +117,7 @@ func (b Budget) judgeServer(node *corev1.Node, peers []*corev1.Node, poll Poll) 
 	if i := slices.IndexFunc(peers, returning); i >= 0 {
 		return verdict(No, ReasonControlPlaneBusy, "control-plane nodes go one at a time, and %s is not yet readmitted after its turn", peers[i].Name)
 	}
-	// Where all are down, none has anything to lose. A node that is merely fenced still serves.
+	// The last apiserver is protected only while its node is ready. A node that is merely fenced still serves.
 	if servesAPI(node) && ready(node) && !slices.ContainsFunc(peers, func(p *corev1.Node) bool { return servesAPI(p) && down(p) == "" }) {
 		return verdict(No, ReasonLastControlPlane, "no other control-plane node is up")
 	}

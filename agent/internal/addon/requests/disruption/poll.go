@@ -49,7 +49,8 @@ type asking struct {
 // answeredBy reports whether an answer to the question is younger than the asking. Another
 // asker's question that has replaced this one was asked later, so its answer serves as well.
 func (a asking) answeredBy(question string, stands func() bool) bool {
-	return question == a.token || a.known && question != "" && question != a.old && stands()
+	newer := a.known && question != "" && question != a.old
+	return question == a.token || newer && stands()
 }
 
 // Ask returns the Poll that goes through the API. Any number may run at once.

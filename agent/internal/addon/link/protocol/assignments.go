@@ -24,8 +24,8 @@ func (a Assignment) follows(cluster string, then Attempt) bool {
 	return a.Cluster == cluster && a.attempt()-then <= 1
 }
 
-// Docket is one uncached reading of the upstream's assignments.
-type Docket struct {
+// Snapshot is one uncached reading of the upstream's assignments.
+type Snapshot struct {
 	// Asked is when the reading began, and Answered when it ended.
 	Asked, Answered core.Instant
 	// watched is since when the readings have had no gap for a workload to live and end in.
@@ -44,14 +44,14 @@ type entry struct {
 	goneAt core.Instant
 }
 
-// Next returns the Docket of a later reading. The first follows the zero Docket.
-func (d Docket) Next(asked, answered core.Instant, assignments map[Key]Assignment, t Timing) Docket {
-	next := Docket{Asked: asked, Answered: answered, watched: d.watched, entries: make(map[Key]entry, len(assignments))}
-	if d.watched == 0 || answered.Since(d.Asked) > t.Term/2 {
+// Next returns the Snapshot of a later reading. The first follows the zero Snapshot.
+func (s Snapshot) Next(asked, answered core.Instant, assignments map[Key]Assignment, t Timing) Snapshot {
+	next := Snapshot{Asked: asked, Answered: answered, watched: s.watched, entries: make(map[Key]entry, len(assignments))}
+	if s.watched == 0 || answered.Since(s.Asked) > t.Term/2 {
 		next.watched = answered
 	}
 	for key, a := range assignments {
-		e, known := d.entries[key]
+		e, known := s.entries[key]
 		switch {
 		case !known:
 			e = entry{since: next.watched}
@@ -68,7 +68,7 @@ func (d Docket) Next(asked, answered core.Instant, assignments map[Key]Assignmen
 		next.entries[key] = e
 	}
 	// A workload is remembered for as long as it may hold a permit.
-	for key, e := range d.entries {
+	for key, e := range s.entries {
 		if _, ok := assignments[key]; ok {
 			continue
 		}
@@ -83,8 +83,8 @@ func (d Docket) Next(asked, answered core.Instant, assignments map[Key]Assignmen
 }
 
 // Cluster returns where the workload is assigned, or "".
-func (d Docket) Cluster(key Key) string {
-	if e := d.entries[key]; e.stands {
+func (s Snapshot) Cluster(key Key) string {
+	if e := s.entries[key]; e.stands {
 		return e.Cluster
 	}
 	return ""
@@ -95,13 +95,13 @@ func (d Docket) Cluster(key Key) string {
 //
 // An assignment that last confirms has done its waiting. So a restart pauses nothing,
 // and needs no memory; nor do replicas need to know of each other.
-func (d Docket) Confirm(cluster string, last Record, t Timing) (confirmed map[Key]Attempt, waiting int) {
+func (s Snapshot) Confirm(cluster string, last Record, t Timing) (confirmed map[Key]Attempt, waiting int) {
 	confirmed = map[Key]Attempt{}
-	for key, e := range d.entries {
+	for key, e := range s.entries {
 		attempt, listed := last.Confirmed[key]
 		switch {
 		case !e.stands || e.Cluster != cluster:
-		case listed && e.follows(cluster, attempt), d.Answered.Since(e.since) >= t.Wait():
+		case listed && e.follows(cluster, attempt), s.Answered.Since(e.since) >= t.Wait():
 			confirmed[key] = e.attempt()
 		default:
 			waiting++

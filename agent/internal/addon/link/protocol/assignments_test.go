@@ -4,7 +4,7 @@ import "testing"
 
 // upstream reads once a second, and renews the Leases of the clusters a and b.
 type upstream struct {
-	Docket
+	Snapshot
 	second int
 	last   map[string]Record
 }
@@ -33,7 +33,7 @@ func (u *upstream) read(cluster string, a Assignment) (confirms bool) {
 		assignments["w"] = a
 	}
 	u.second++
-	u.Docket = u.Next(at(u.second), at(u.second), assignments, timing)
+	u.Snapshot = u.Next(at(u.second), at(u.second), assignments, timing)
 	confirmed, _ := u.Confirm(cluster, u.last[cluster], timing)
 	u.last[cluster] = Record{Confirmed: confirmed}
 	return len(confirmed) > 0
@@ -41,7 +41,7 @@ func (u *upstream) read(cluster string, a Assignment) (confirms bool) {
 
 func TestRule4(t *testing.T) {
 	const wait = 70
-	nothing, restart := func(*upstream) {}, func(u *upstream) { u.Docket = Docket{} }
+	nothing, restart := func(*upstream) {}, func(u *upstream) { u.Snapshot = Snapshot{} }
 	for name, c := range map[string]struct {
 		meanwhile func(*upstream)
 		next      Assignment
