@@ -5,12 +5,14 @@
 package gossip
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"log"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -145,4 +147,31 @@ func canonical(a netip.AddrPort) netip.AddrPort {
 
 func reachable(a netip.AddrPort) bool {
 	return a.IsValid() && a.Port() != 0 && !a.Addr().IsUnspecified() && a.Addr().Zone() == ""
+}
+
+// SetKeys replaces [Config.Keys] while the mesh runs. A key that is in both lists
+// decrypts throughout. After an error the keys are as they were.
+func (m *Mesh) SetKeys(keys [][]byte) error {
+	if len(keys) == 0 {
+		return errors.New("gossip: at least one key is required")
+	}
+	for i, key := range keys {
+		if err := memberlist.ValidateKey(key); err != nil {
+			return fmt.Errorf("gossip: key %d: %w", i+1, err)
+		}
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var errs []error
+	for _, key := range keys {
+		errs = append(errs, m.keys.AddKey(key))
+	}
+	errs = append(errs, m.keys.UseKey(keys[0]))
+	// From the end, because RemoveKey shifts later keys within the slice that readers hold.
+	for _, key := range slices.Backward(slices.Clone(m.keys.GetKeys())) {
+		if !slices.ContainsFunc(keys, func(k []byte) bool { return bytes.Equal(k, key) }) {
+			errs = append(errs, m.keys.RemoveKey(key))
+		}
+	}
+	return errors.Join(errs...)
 }

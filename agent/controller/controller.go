@@ -11,7 +11,9 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
+	"github.com/picket-dev/picket/agent/internal/addon"
 	"github.com/picket-dev/picket/agent/internal/addon/link"
 	"github.com/picket-dev/picket/agent/internal/addon/requests"
 	"github.com/picket-dev/picket/agent/internal/api/events"
@@ -111,4 +113,65 @@ func (r *replica) currentConfig() config.Config {
 		r.config.Store(&cfg)
 	}
 	return *r.config.Load()
+}
+
+// tick is how often waits are checked.
+const tick = 100 * time.Millisecond
+
+// schedule starts the looks that the queue allows, on news and on every tick.
+func (r *replica) schedule(ctx context.Context) {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for clock.Sleep(ctx, r.startLooks(ctx)) {
+		r.turnedAt.Store(int64(clock.Now()))
+		select {
+		case <-ctx.Done():
+		case <-r.wake:
+		case <-ticker.C:
+		}
+	}
+}
+
+func (r *replica) startLooks(ctx context.Context) (rest time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, look := range r.queue.Next(clock.Now()) {
+		go r.lookAt(ctx, look)
+	}
+	return r.queue.Rest()
+}
+
+func (r *replica) lookAt(ctx context.Context, look core.Look) {
+	request, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	result := core.LookResult{Outcome: core.OK}
+	switch err := r.act(request, look, &result); {
+	case errors.Is(err, errNoNode):
+		result.Outcome = core.Missing
+	case kube.Classify(err) == kube.Conflict:
+		result.Outcome = core.Conflict
+	case err != nil:
+		result.Outcome = core.Failed
+		r.metrics.errors.Inc()
+		r.log.Warn("Cannot deal with a node yet", "node", look.Node, "error", err)
+	}
+	r.feed(func() { r.queue.Done(clock.Now(), look, result) })
+}
+
+// runAddon gives an add-on connections of its own. It shares no lock and no queue with
+// the release of pods, which goes on whatever happens here.
+func (r *replica) runAddon(ctx context.Context, name string, run addon.InController) {
+	client, err := kube.New(kube.Options{
+		Kubeconfig: r.opts.Kubeconfig, Direct: true, Servers: r.config.Load().APIServers,
+		UserAgent: "picket-controller/" + telemetry.Version, Logger: r.log,
+	})
+	if err == nil {
+		recorder := events.NewRecorder(client, "picket-controller", r.log)
+		go client.Run(ctx)
+		go recorder.Run(ctx)
+		err = run(ctx, addon.Host{Namespace: r.opts.Namespace, Client: client, Events: recorder, Registry: r.metrics.registry, Log: r.log}, r.currentConfig)
+	}
+	if err != nil {
+		r.log.Error("This replica cannot run an add-on", "addon", name, "error", err)
+	}
 }

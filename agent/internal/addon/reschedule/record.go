@@ -141,3 +141,15 @@ func (s store) save(ctx context.Context, r *record) error {
 func (s store) remove(ctx context.Context, r *record) error {
 	return kube.Ignore(s.api.Delete(ctx, r.stored.Name, *metav1.NewRVDeletionPrecondition(r.stored.ResourceVersion)), kube.NotFound)
 }
+
+// Records selects the ConfigMaps that the rescheduler writes.
+const Records = recordLabel
+
+// Owed names the pod of which the record holds the only copy, if there is one.
+func Owed(object *corev1.ConfigMap) (pod string, owed bool) {
+	r, err := decodeRecord(object)
+	if err != nil || r.Resubmit == nil {
+		return "", false
+	}
+	return r.Resubmit.Pod.Namespace + "/" + r.Resubmit.Pod.Name, true
+}

@@ -1,12 +1,15 @@
 package reschedule
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -99,4 +102,92 @@ func steering(pod *corev1.Pod, nodes []string) ([]byte, error) {
 		affinity = patchOp{"add", "/spec/affinity/nodeAffinity", pod.Spec.Affinity.NodeAffinity}
 	}
 	return json.Marshal([]patchOp{{"add", "/metadata/annotations", pod.Annotations}, affinity})
+}
+
+const (
+	// optInLabel, set to "true", lets a pod be moved.
+	optInLabel = "picket.dev/reschedule"
+	// avoidsAnnotation lists the nodes that steering added to a pod's affinity.
+	avoidsAnnotation = "picket.dev/avoids"
+	// originAnnotation has the UID of the first of a line of resubmitted pods.
+	originAnnotation = "picket.dev/origin"
+)
+
+// avoiding rules out one node. A requirement on a field can name no more than one.
+func avoiding(node string) corev1.NodeSelectorRequirement {
+	return corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{node}}
+}
+
+func empty(term corev1.NodeSelectorTerm) bool {
+	return len(term.MatchExpressions)+len(term.MatchFields) == 0
+}
+
+// steer keeps a new pod off the nodes, in place of any earlier steering. The pod's own
+// terms are alternatives, so each gets the restriction, and none allows more than before.
+func steer(pod *corev1.Pod, nodes []string) {
+	unsteer(pod)
+	// A kubelet would reject a pod that is bound to it against its affinity.
+	if len(nodes) == 0 || pod.Spec.NodeName != "" {
+		return
+	}
+	var avoid []corev1.NodeSelectorRequirement
+	for _, node := range nodes {
+		avoid = append(avoid, avoiding(node))
+	}
+	pod.Spec.Affinity = cmp.Or(pod.Spec.Affinity, &corev1.Affinity{})
+	own := cmp.Or(pod.Spec.Affinity.NodeAffinity, &corev1.NodeAffinity{})
+	pod.Spec.Affinity.NodeAffinity = own
+	if required := own.RequiredDuringSchedulingIgnoredDuringExecution; required == nil {
+		own.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: avoid}}}
+	} else {
+		for i, term := range required.NodeSelectorTerms {
+			// An empty term matches no node, and must go on doing so.
+			if !empty(term) {
+				required.NodeSelectorTerms[i].MatchFields = slices.Concat(term.MatchFields, avoid)
+			}
+		}
+	}
+	metav1.SetMetaDataAnnotation(&pod.ObjectMeta, avoidsAnnotation, strings.Join(nodes, ","))
+}
+
+// unsteer takes out what steer put in, and nothing of the pod's own.
+func unsteer(pod *corev1.Pod) {
+	listed, steered := pod.Annotations[avoidsAnnotation]
+	delete(pod.Annotations, avoidsAnnotation)
+	affinity := pod.Spec.Affinity
+	if !steered || affinity == nil || affinity.NodeAffinity == nil || affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution == nil {
+		return
+	}
+	terms := affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
+	for i := range terms {
+		was := empty(terms[i])
+		for node := range strings.SplitSeq(listed, ",") {
+			at := slices.IndexFunc(terms[i].MatchFields, func(r corev1.NodeSelectorRequirement) bool {
+				return r.Operator == corev1.NodeSelectorOpNotIn && slices.Equal(r.Values, []string{node})
+			})
+			if at >= 0 {
+				terms[i].MatchFields = slices.Delete(terms[i].MatchFields, at, at+1)
+			}
+		}
+		if !was && empty(terms[i]) {
+			affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil
+		}
+	}
+}
+
+// successor returns a pod to create in place of one that has no owner.
+func successor(pod *corev1.Pod) *corev1.Pod {
+	pod = pod.DeepCopy()
+	next := &corev1.Pod{Spec: pod.Spec, ObjectMeta: metav1.ObjectMeta{
+		Namespace: pod.Namespace, Name: pod.Name, Labels: pod.Labels, Annotations: pod.Annotations,
+		OwnerReferences: pod.OwnerReferences, Finalizers: pod.Finalizers,
+	}}
+	next.Spec.NodeName, next.Spec.EphemeralContainers = "", nil
+	metav1.SetMetaDataAnnotation(&next.ObjectMeta, originAnnotation, origin(pod))
+	unsteer(next)
+	return next
+}
+
+func origin(pod *corev1.Pod) string {
+	return cmp.Or(pod.Annotations[originAnnotation], string(pod.UID))
 }

@@ -1,7 +1,10 @@
 package codec
 
 import (
+	"encoding/json"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -145,4 +148,90 @@ func (c *checker) released(pods []core.ReleasedPod) {
 			c.require(volume != "", "a volume has no name")
 		}
 	}
+}
+
+func (c *checker) etcd(a core.EtcdAnswer) {
+	c.token("etcd's question", a.Question, maxID)
+	c.token("etcd's health", string(a.Health), maxID)
+	c.token("etcd's member", a.Member, maxID)
+	c.token("etcd's membership", a.Membership, maxID)
+	c.require(a.Voters >= 0, "etcd's voters %d is negative", a.Voters)
+	c.size("etcd's problem", len(a.Problem), maxText)
+}
+
+// outlook accepts a backstop that it does not know, as it does a reason: both are only shown.
+func (c *checker) outlook(o core.Outlook) {
+	c.token("backstop", string(o.Backstop), maxID)
+	c.size("unheard", len(o.Unheard), maxNodes)
+	for _, silence := range o.Unheard {
+		c.node("unheard node", silence.Node)
+		c.age("unheard node's age", silence.Age)
+	}
+}
+
+const (
+	// maxStuck is how many stuck volumes a record names. One is enough to keep its node tainted.
+	maxStuck = 128
+	// volumeProse is how many encoded bytes a record spends on the causes and remedies of
+	// all its volumes. It leaves room for a revocation of 500 pods.
+	volumeProse = 32 << 10
+)
+
+func (c *checker) volumes(r *core.Record) {
+	c.pods("fenceable", r.Fenceable)
+	c.size("unfenceable", len(r.Unfenceable), maxPods)
+	for _, pod := range r.Unfenceable {
+		c.id("unfenceable pod", string(pod.UID))
+		c.reason("unfenceable pod's reason", pod.Reason)
+		c.size("unfenceable pod's detail", len(pod.Detail), maxText)
+	}
+	c.size("stuck", len(r.Stuck), maxStuck)
+	for _, volume := range r.Stuck {
+		c.size("stuck volume", len(volume.Volume), maxName)
+		c.size("stuck volume's cause", len(volume.Cause), maxText)
+		c.size("stuck volume's remedy", len(volume.Remedy), maxText)
+	}
+}
+
+// abridgeVolumes shortens what the record tells people about volumes, so that words never
+// make a Lease too large to write. It drops no pod, and leaves the caller's slices alone.
+func abridgeVolumes(r *core.Record) {
+	left := volumeProse
+	afford := func(text string) string {
+		text = clip(text, maxText)
+		encoded, _ := json.Marshal(text) // A string always encodes.
+		if text == "" || len(encoded) > left {
+			return ""
+		}
+		left -= len(encoded)
+		return text
+	}
+	r.Stuck = slices.Clone(r.Stuck[:min(len(r.Stuck), maxStuck)])
+	for i, v := range r.Stuck {
+		r.Stuck[i] = core.StuckVolume{Volume: clip(v.Volume, maxName), Cause: afford(v.Cause), Remedy: afford(v.Remedy)}
+	}
+	r.Unfenceable = slices.Clone(r.Unfenceable)
+	for i, pod := range r.Unfenceable {
+		r.Unfenceable[i].Detail = afford(pod.Detail)
+	}
+}
+
+// dropUnvouched takes from a record's released pods the addresses that its own
+// node could have put there. The admission policy cannot parse JSON: it keeps an
+// agent from adding the text `"addresses":[...]`, so no other spelling counts.
+// Every reader must do so, or one that rewrites the Lease would correct the spelling.
+func dropUnvouched(record string, released []core.ReleasedPod) {
+	for i, pod := range released {
+		list, err := json.Marshal(pod.Addresses)
+		if err != nil || !strings.Contains(record, `"addresses":`+string(list)) {
+			released[i].Addresses = nil
+		}
+	}
+}
+
+// IsName reports whether the formats can hold the text as a node's or a zone's name.
+func IsName(text string) bool {
+	var c checker
+	c.node("name", core.NodeName(text))
+	return c.err == nil
 }

@@ -110,3 +110,10 @@ func (r *Recorder) send(ctx context.Context, event *corev1.Event) bool {
 	}
 	return outcome != kube.Failed
 }
+
+// Send tries once to record an Event, for a command that is about to exit.
+func Send(ctx context.Context, client *kube.Client, component string, e Event) {
+	r := NewRecorder(client, component, slog.New(slog.DiscardHandler))
+	r.Record(e)
+	r.send(ctx, <-r.queue)
+}

@@ -4,6 +4,7 @@
 package gossipkey
 
 import (
+	"bytes"
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
@@ -54,4 +55,22 @@ func ID(keys [][]byte) string {
 	}
 	sum := sha256.Sum256(append([]byte("picket gossip key id\x00"), keys[0]...))
 	return hex.EncodeToString(sum[:4])
+}
+
+// RingID is a fingerprint of a whole key list, in its order, that is safe to publish.
+func RingID(keys [][]byte) string {
+	if len(keys) == 0 {
+		return ""
+	}
+	sum := sha256.Sum256(append([]byte("picket gossip key ring\x00"), bytes.Join(keys, nil)...))
+	return hex.EncodeToString(sum[:8])
+}
+
+// Format is the inverse of [Parse].
+func Format(keys [][]byte) []byte {
+	var list []byte
+	for _, key := range keys {
+		list = append(base64.StdEncoding.AppendEncode(list, key), '\n')
+	}
+	return list
 }

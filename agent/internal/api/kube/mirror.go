@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/picket-dev/picket/agent/internal/clock"
@@ -153,4 +154,37 @@ func (m *mirror[T]) apply(event watch.Event) error {
 		m.Handler.Update(item)
 	}
 	return nil
+}
+
+// MirrorOne follows one object by name until ctx ends. It calls set with nil
+// when the object does not exist.
+func MirrorOne[T any](ctx context.Context, r Resource[T], name string, set func(*T)) {
+	selector := fields.OneTermEqualSelector(metav1.ObjectNameField, name).String()
+	r.Mirror(ctx, metav1.ListOptions{FieldSelector: selector}, Handler[T]{
+		Replace: func(all []*T) {
+			if len(all) == 0 {
+				all = append(all, nil)
+			}
+			set(all[0])
+		},
+		Update: set,
+		Delete: func(*T) { set(nil) },
+	})
+}
+
+// Each turns a Handler's Update into a function of the whole set.
+func Each[T any](update func(*T)) func([]*T) {
+	return func(all []*T) {
+		for _, object := range all {
+			update(object)
+		}
+	}
+}
+
+// ListTrimmed reads every object in pages, and has trim cut each down before the next
+// page is read. So a large set takes little memory, and few of the API's seats.
+func (r Resource[T]) ListTrimmed(ctx context.Context, trim func(*T)) ([]*T, error) {
+	m := mirror[T]{Resource: r, Handler: Handler[T]{Trim: trim}}
+	all, _, err := m.listAll(ctx)
+	return all, err
 }

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 
 	"github.com/picket-dev/picket/agent/internal/core"
 )
@@ -52,4 +53,55 @@ func Addresses(pod *corev1.Pod) []netip.Addr {
 		}
 	}
 	return addresses
+}
+
+// priority is what admission resolved the pod's PriorityClass to.
+func priority(pod *corev1.Pod) int32 {
+	if pod.Spec.Priority == nil {
+		return 0
+	}
+	return *pod.Spec.Priority
+}
+
+// On selects the pods that are bound to a node.
+func On(node core.NodeName) metav1.ListOptions {
+	return metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", string(node)).String()}
+}
+
+// Ready reports whether the API shows the pod as ready.
+func Ready(pod *corev1.Pod) bool {
+	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+	})
+}
+
+// Finished reports whether the pod has ended, and will not be started again.
+func Finished(pod *corev1.Pod) bool {
+	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
+}
+
+// Pending reports whether the pod's status shows no sign that a sandbox or a container
+// of it has ever run. That alone proves nothing, since a kubelet reports afterwards.
+func Pending(pod *corev1.Pod) bool {
+	ran := func(c corev1.ContainerStatus) bool {
+		return c.ContainerID != "" || c.RestartCount > 0 || c.State.Waiting == nil || c.LastTerminationState != corev1.ContainerState{}
+	}
+	s := &pod.Status
+	hasSandbox := s.PodIP != "" && !pod.Spec.HostNetwork
+	return s.Phase == corev1.PodPending && !hasSandbox &&
+		!slices.ContainsFunc(slices.Concat(s.InitContainerStatuses, s.ContainerStatuses, s.EphemeralContainerStatuses), ran)
+}
+
+// Slim drops the bulk of a pod that no mode depends on, so that an agent's
+// memory hardly grows with its node's pods.
+func Slim(pod *corev1.Pod) {
+	pod.ManagedFields, pod.Status = nil, corev1.PodStatus{Phase: pod.Status.Phase}
+	delete(pod.Annotations, corev1.LastAppliedConfigAnnotation)
+	spec := &pod.Spec
+	spec.Affinity, spec.TopologySpreadConstraints, spec.EphemeralContainers = nil, nil, nil
+	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
+		for i, c := range containers {
+			containers[i] = corev1.Container{Name: c.Name, LivenessProbe: c.LivenessProbe, StartupProbe: c.StartupProbe}
+		}
+	}
 }

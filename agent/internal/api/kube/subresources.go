@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"os"
 	"time"
 
@@ -14,6 +16,47 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 )
+
+// Evict deletes this very pod gracefully, if its disruption budget allows. With
+// rehearse it only asks whether it could.
+func (c *Client) Evict(ctx context.Context, pod *corev1.Pod, rehearse bool) error {
+	eviction := struct {
+		metav1.TypeMeta `json:",inline"`
+		Metadata        metav1.ObjectMeta    `json:"metadata"`
+		Options         metav1.DeleteOptions `json:"deleteOptions"`
+	}{
+		metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
+		metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
+		metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(pod.UID))},
+	}
+	// With no grace the pod would leave the API, and be replaced, before its kubelet has stopped it.
+	if grace := pod.Spec.TerminationGracePeriodSeconds; grace != nil && *grace == 0 {
+		eviction.Options.GracePeriodSeconds = new(int64(1))
+	}
+	if rehearse {
+		eviction.Options.DryRun = []string{metav1.DryRunAll}
+	}
+	body, err := json.Marshal(eviction)
+	if err != nil {
+		return err
+	}
+	request := c.Pods(pod.Namespace).request(http.MethodPost).SetHeader("Content-Type", runtime.ContentTypeJSON)
+	return request.Name(pod.Name).SubResource("eviction").Body(body).Do(ctx).Error()
+}
+
+// maxProxied bounds an answer, which comes from a node and not from the API.
+const maxProxied = 4 << 20
+
+// FromNode has an apiserver fetch a path from a node's port, by plain HTTP. It takes
+// the right to get nodes/proxy.
+func (c *Client) FromNode(ctx context.Context, node string, port uint16, path string) ([]byte, error) {
+	body, err := c.core.Get().MaxRetries(0).Resource("nodes").Name(fmt.Sprintf("http:%s:%d", node, port)).SubResource("proxy").Suffix(path).Stream(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = body.Close() }()
+	return io.ReadAll(io.LimitReader(body, maxProxied))
+}
 
 // Token is a credential of a ServiceAccount.
 type Token struct {
