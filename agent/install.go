@@ -24,11 +24,7 @@ func readInstall(ctx context.Context, p *process, own *corev1.Pod) {
 
 func findInstall(ctx context.Context, client *kube.Client, namespace, daemonSet string) core.Install {
 	kind := kube.Kind{Group: "apps", Version: "v1", Name: "DaemonSet", Plural: "daemonsets"}
-	sets, err := kube.Other[kube.Object[struct{}, struct{}]](client, kind, namespace)
-	if err != nil {
-		return core.Install{}
-	}
-	set, err := sets.Get(ctx, daemonSet)
+	set, err := kube.Objects[kube.Object[struct{}, struct{}]](client, kind, namespace).Get(ctx, daemonSet)
 	if terminating := err == nil && set.DeletionTimestamp != nil; terminating || kube.Classify(err) == kube.NotFound {
 		return core.Install{Deleted: true}
 	}

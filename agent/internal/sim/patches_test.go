@@ -100,8 +100,8 @@ var mutants = []mutant{
 	{15, "stand-down-on-a-signal", "signal-is-no-removal", ErrOverlap, []patch{
 		in("lifecycle.go", "a.stop(false)", "a.stop(BROKEN)"),
 	}},
-	{15, "stand-down-with-an-anchor", "anchor-not-yet-named", ErrOverlap, []patch{
-		in("lifecycle.go", "a.life.podGone && !a.fenced()", "(a.life.podGone || BROKEN && !a.life.inPod) && !a.fenced()"),
+	{15, "stand-down-with-an-anchor", "unit-is-refused", ErrOverlap, []patch{
+		in("lifecycle.go", "a.life.podGone && !a.fenced()", "(a.life.podGone || BROKEN && !a.life.inPod && a.life.stopping) && !a.fenced()"),
 	}},
 	{15, "ignore-the-anchors-end", "systemd-uninstall", ErrNoRecovery, []patch{
 		in("lifecycle.go", "a.stop(k.pledged)", "if !BROKEN { OLD }"),

@@ -140,10 +140,7 @@ func (p patient) rights(ctx context.Context, client *kube.Client) []Finding {
 // admission looks for the policy that narrows the rights which all agents share.
 func (p patient) admission(ctx context.Context, client *kube.Client, f *findings) {
 	for _, kind := range policyKinds {
-		api, err := kube.Other[kube.Object[struct{}, struct{}]](client, kind, "")
-		if err == nil {
-			_, err = api.Get(ctx, policyName)
-		}
+		_, err := kube.Objects[kube.Object[struct{}, struct{}]](client, kind, "").Get(ctx, policyName)
 		if kube.Classify(err) == kube.NotFound {
 			f.add(Warning, "Set the chart's admissionPolicy.enabled, or apply the manifest again. It needs Kubernetes 1.30.",
 				"There is no %s %s, so root on one node can write any node's Lease.", kind.Name, policyName)
@@ -156,10 +153,7 @@ func (p patient) admission(ctx context.Context, client *kube.Client, f *findings
 }
 
 func (p patient) review(ctx context.Context, client *kube.Client, all []need) ([]bool, error) {
-	reviews, err := kube.Other[review](client, reviewKind, "")
-	if err != nil {
-		return nil, err
-	}
+	reviews := kube.Objects[review](client, reviewKind, "")
 	allowed := make([]bool, len(all))
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(8)

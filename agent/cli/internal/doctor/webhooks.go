@@ -57,11 +57,7 @@ func (p patient) webhooks(ctx context.Context, client *kube.Client) []Finding {
 	count := 0
 	for _, name := range []string{"ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"} {
 		kind := kube.Kind{Group: "admissionregistration.k8s.io", Version: "v1", Name: name, Plural: strings.ToLower(name) + "s"}
-		var configurations []*webhookConfiguration
-		resource, err := kube.Other[webhookConfiguration](client, kind, "")
-		if err == nil {
-			configurations, err = resource.List(ctx, metav1.ListOptions{})
-		}
+		configurations, err := kube.Objects[webhookConfiguration](client, kind, "").List(ctx, metav1.ListOptions{})
 		if err != nil {
 			f.unread("list "+kind.Plural, err)
 		}

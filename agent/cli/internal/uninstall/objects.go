@@ -101,11 +101,7 @@ func belongs(namespace string, kind kube.Kind, o *object) bool {
 
 // list finds nothing of a kind that the cluster does not have.
 func (r *removal) list(ctx context.Context, f family, namespace string) ([]*object, error) {
-	api, err := kube.Other[object](r.client, f.Kind, namespace)
-	if err != nil {
-		return nil, err
-	}
-	found, err := api.List(ctx, f.selector)
+	found, err := kube.Objects[object](r.client, f.Kind, namespace).List(ctx, f.selector)
 	if err != nil && kube.Classify(err) != kube.NotFound {
 		return nil, fmt.Errorf("list %s: %w", f.Plural, err)
 	}
@@ -144,10 +140,8 @@ func (r *removal) delete(ctx context.Context, kind kube.Kind, meta metav1.Object
 		return nil
 	}
 	if !r.DryRun {
-		objects, err := kube.Other[object](r.client, kind, meta.Namespace)
-		if err == nil {
-			err = objects.Delete(ctx, meta.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(meta.UID))})
-		}
+		objects := kube.Objects[object](r.client, kind, meta.Namespace)
+		err := objects.Delete(ctx, meta.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(meta.UID))})
 		if outcome := kube.Classify(err); outcome != kube.OK && outcome != kube.NotFound && outcome != kube.Conflict {
 			return fmt.Errorf("delete the %s: %w", name, err)
 		}

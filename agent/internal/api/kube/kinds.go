@@ -128,12 +128,3 @@ func Objects[T any, P interface {
 	}
 	return Resource[T]{c, group, runtime.NewParameterCodec(scheme), kind.Plural, namespace, func() list { return new(objectList[T]) }, err}
 }
-
-// Other is [Objects], and also returns the error with which every call would fail.
-func Other[T any, P interface {
-	*T
-	object
-}](c *Client, kind Kind, namespace string) (Resource[T], error) {
-	r := Objects[T, P](c, kind, namespace)
-	return r, r.broken
-}
