@@ -36,7 +36,7 @@ type leases struct {
 func (l *leases) api() kube.Resource[coordinationv1.Lease] { return l.client.Leases(l.opts.Namespace) }
 
 func (l *leases) write(ctx context.Context, timeout time.Duration, lease core.Lease, nodeGone bool) {
-	if lease.NodeUID == "" || nodeGone && lease.Version == "" {
+	if orphan := nodeGone && lease.Version == ""; orphan || lease.NodeUID == "" {
 		// A Lease belongs to its Node, and without one would be collected at once.
 		l.tell(ctx, func(now core.Instant, c *core.Agent) { c.Wrote(now, core.Refused, "", "") })
 		return

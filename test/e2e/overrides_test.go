@@ -64,9 +64,11 @@ func disarm(e *env) {
 	e.SetAPIFault(lab.APIFault{Status: http.StatusTooManyRequests, Match: ofConfigMaps}, n)
 	e.SetAPIFault(lab.APIFault{Status: http.StatusForbidden, Match: ofConfigMaps}, e.node(2))
 	e.renewAgents(n, e.node(2))
-	e.awaitStatus("the agent with no right armed", inState("armed"), e.node(2))
-	e.awaitStatus("the other waiting", disarmedFor("Starting", "picket-suspensions"), n)
+	e.awaitStatus("both waiting", disarmedFor("Starting", "picket-suspensions"), n, e.node(2))
+	e.hold(2 * term)
+	e.awaitStatus("both still waiting", disarmedFor("Starting", "picket-suspensions"), n, e.node(2))
 	e.ClearAPIFaults()
+	e.awaitStatus("the node that is not suspended armed", inState("armed"), e.node(2))
 	e.awaitStatus("the node suspended", suspended, n)
 	if got := e.events(n)[earlier:]; slices.Contains(got, "Armed") {
 		e.Errorf("the suspended node has armed: %v", got)

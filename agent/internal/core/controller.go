@@ -191,6 +191,12 @@ type tally struct {
 	overtaken bool
 }
 
+// HasVoted reports whether the juror's own record has its vote on that very revision of a Lease.
+func (j Juror) HasVoted(own *Record, on *Lease) bool {
+	report, _ := own.report(on.Node)
+	return own.Juror == j.ID && report.Vote == on.Stamp()
+}
+
 // tally counts the votes on this very revision, from the jurors that it names (rule 8).
 func (l *Lease) tally(now Instant, jurors map[NodeName]*watchedLease) (t tally) {
 	for _, seat := range l.Jury {
@@ -200,7 +206,7 @@ func (l *Lease) tally(now Instant, jurors map[NodeName]*watchedLease) (t tally) 
 		}
 		report, _ := juror.lease.report(l.Node)
 		t.overtaken = t.overtaken || report.Heard.after(l.Stamp())
-		voted := report.Vote == l.Stamp()
+		voted := seat.HasVoted(&juror.lease.Record, l)
 		if voted {
 			t.votes++
 		}

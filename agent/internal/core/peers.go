@@ -144,7 +144,7 @@ func (p *peer) silent(now Instant, d time.Duration) bool {
 // reply that a later one has overtaken, only a grant from the same juror still counts.
 func (p *peer) replied(now Instant, r Reply, t Timing) {
 	overtaken, grantFromSame := r.Echo.Sent <= p.answered, r.Granted && r.Juror == p.ID
-	if r.Juror == "" || overtaken && !grantFromSame {
+	if counts := !overtaken || grantFromSame; !counts || r.Juror == "" {
 		return
 	}
 	if r.Juror != p.ID {

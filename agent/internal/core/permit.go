@@ -183,6 +183,7 @@ func (a *Agent) draft(now Instant) (record Record, lifts bool) {
 		Outlook:    a.outlook(now, a.offer.Armed),
 	}
 	held := a.fenced() && !a.mayResume(now)
+	record.Orphaned = a.fence.orphaned
 	// A promise needs the disk, and taking it back does not.
 	record.Fenceable = intersect(a.offer.Fenceable, a.orders.promises(held))
 	record.Unfenceable, record.Stuck = a.orders.refusals(), a.orders.progress.Stuck
@@ -267,7 +268,8 @@ func (a *Agent) Wrote(now Instant, outcome Outcome, uid LeaseUID, version string
 	lease.UID, lease.Version = uid, version
 	l.acknowledged(sent, lease)
 	a.health.committed(now, a.timing().Term)
-	a.juror.recovering = false
+	// An agent that has just given up on the API goes back to disarming by a write.
+	a.juror.recovering, a.life.abandoned = false, false
 	a.bond = Bond{}.with(lease.offer())
 	a.extendedAt = max(a.extendedAt, sent) // rule 1
 	a.endBootHold(now, sent)
@@ -314,7 +316,9 @@ func (a *Agent) readOwn(now Instant, outcome Outcome, lease Lease) {
 	}
 	a.expire(now)
 	replaced := l.uid() != "" && l.uid() != lease.UID
-	if lost := replaced || outcome != OK; lost && a.fenced() && !l.missing {
+	// An agent that has lost its disk learns from the new Lease that an earlier one was lost.
+	lostBefore := lease.Orphaned && a.juror.recovering
+	if lost := replaced || lostBefore || outcome != OK; lost && a.fenced() && !l.missing {
 		a.orphan(now)
 	}
 	if outcome == OK && lease.UID == l.lease.UID && lease.Renewed > l.lease.Renewed {

@@ -109,11 +109,12 @@ func (c PowerOffCheck) heard(s Sighting) Objection {
 	return Objection{}
 }
 
-// Votes counts the votes on the node as the controller would.
-func (s Sighting) Votes() int {
-	jurors := map[NodeName]*watchedLease{}
-	for name, lease := range s.Jurors {
-		jurors[name] = &watchedLease{lease: lease}
+// Votes counts the votes on the node.
+func (s Sighting) Votes() (votes int) {
+	for _, seat := range s.Lease.Jury {
+		if juror := s.Jurors[seat.Node]; seat.HasVoted(&juror.Record, &s.Lease) {
+			votes++
+		}
 	}
-	return s.Lease.tally(0, jurors).votes
+	return votes
 }

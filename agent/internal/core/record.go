@@ -89,6 +89,8 @@ type Record struct {
 	Held bool `json:"held,omitempty"`
 	// Incomplete means that it has failed to verify that hold for a whole term.
 	Incomplete bool `json:"incomplete,omitempty"`
+	// Orphaned means that an earlier Lease was lost during that hold (rule 16).
+	Orphaned bool `json:"orphaned,omitempty"`
 	// WouldFence is the verdict that a dry run is withholding.
 	WouldFence Reason  `json:"wouldFence,omitempty"`
 	Trouble    Trouble `json:"trouble,omitempty"`

@@ -86,7 +86,7 @@ type Plan struct {
 	// Delete lists pods to delete by force, each on condition of its UID. The Lease
 	// that was read lists them, so the node never runs them again (rules 10 and 12).
 	Delete []PodUID
-	// Evict lists spent pods that may still have writes queued. They are deleted without
+	// Evict lists stopped pods that may still have writes queued. They are deleted without
 	// force, so that they leave the API only once their kubelet has unmounted their volumes.
 	Evict []PodUID
 	// Unready lists stopped pods that will not be replaced.
@@ -181,17 +181,25 @@ func (k Case) mark(f Facts) Marks {
 // to rest, and end well before it outgrows the API's limit.
 func (p *Plan) release(f Facts, mayListMore bool) {
 	lease := f.Lease
-	p.Delete = f.pods(func(pod BoundPod) bool { return released(lease.Released, pod.UID) })
+	listed := func(pod BoundPod) bool { return released(lease.Released, pod.UID) }
+	// A pod that was listed because it had never started may have started after a reboot. If the
+	// node then says that it cannot fence the pod's volume, only an unmount ends its writes (rule 18).
+	mayStillWrite := func(pod BoundPod) bool {
+		_, unfenceable := lease.unfenceable(pod.UID)
+		return unfenceable && !lease.vouched()
+	}
+	p.Delete = f.pods(func(pod BoundPod) bool { return listed(pod) && !mayStillWrite(pod) })
+	p.Evict = f.pods(func(pod BoundPod) bool { return listed(pod) && mayStillWrite(pod) && !pod.Terminating })
 	p.Kept = f.kept()
 	p.Unready = f.pods(func(pod BoundPod) bool {
 		stays := !pod.Owned || slices.ContainsFunc(p.Kept, func(k KeptPod) bool { return k.UID == pod.UID })
 		return pod.Ready && stays && f.stopped(pod)
 	})
 
-	list := slices.Clone(lease.Released)
+	list, remaining := slices.Clone(lease.Released), f.pods(listed)
 	changed := false
 	for i := range list {
-		if !list[i].Deleted && !slices.Contains(p.Delete, list[i].UID) {
+		if !list[i].Deleted && !slices.Contains(remaining, list[i].UID) {
 			list[i].Deleted, changed = true, true
 		}
 	}

@@ -183,10 +183,13 @@ func (w *world) takeBackup() {
 			n.podsChanged()
 		}
 		for i, p := range w.pods {
+			was := p.object
 			p.object.exists = false
 			if i < len(pods) {
 				p.object = pods[i]
 			}
+			// An agent that has stood down without a write relies on its pod's staying gone.
+			p.node.rolledBack = p.node.rolledBack || p.workload == nil && p.object != was
 			w.restored(p)
 		}
 		w.changed(w.nodes...)

@@ -18,8 +18,12 @@ var (
 	ErrEarlyReturn = errors.New("early return")
 )
 
-// recoveryLimit allows for the longest hold-down.
-const recoveryLimit = 15 * time.Minute
+const (
+	// recoveryLimit allows for the longest hold-down.
+	recoveryLimit = 15 * time.Minute
+	// pageTime is how long an operator takes to answer the page for a stuck volume.
+	pageTime = 5 * time.Minute
+)
 
 // checker judges a run by what happens to processes and API objects. It knows
 // nothing of permits, votes or the rules.
@@ -176,8 +180,28 @@ func (w *world) unwell() string {
 
 // expectRecovery is promise 4.
 func (w *world) expectRecovery() {
+	if w.assuming && !w.runUntil(pageTime, func() bool { return w.unwell() == "" }) {
+		w.answerPages()
+	}
 	if !w.runUntil(recoveryLimit, func() bool { return w.unwell() == "" }) {
 		w.fail(ErrNoRecovery, "%s", w.unwell())
+	}
+}
+
+// answerPages is the one help that promise 4 allows for. Where a Lease names a volume as stuck,
+// an operator deletes the pods that run on the same filesystem.
+func (w *world) answerPages() {
+	for _, p := range w.pods {
+		lease := p.node.object.readable()
+		if lease == nil || !p.sealed || !slices.Contains(lease.Stuck, core.StuckVolume{Volume: p.workload.name}) {
+			continue
+		}
+		for _, other := range p.neighbours() {
+			if other.process == running {
+				w.say("op", "deletes %s, which keeps the volume of %s sealed", other.uid, p.uid)
+				other.evict()
+			}
+		}
 	}
 }
 
@@ -189,7 +213,8 @@ func (w *world) expectMoved(nodes []*node) {
 		return !slices.ContainsFunc(w.workloads, func(l *workload) bool {
 			p := l.current()
 			mayBeKept := l.storage == opaque || l.storage == share && slices.ContainsFunc(w.workloads, func(other *workload) bool {
-				return other.storage == share && (other.bare || other.mode == core.ModeExempt)
+				q := other.current()
+				return other.storage == share && (other.bare || q != nil && q.object.mode == core.ModeExempt)
 			})
 			return !l.bare && !mayBeKept && (p == nil || p.object.mode != core.ModeExempt && (p.process != running || slices.Contains(nodes, p.node)))
 		})

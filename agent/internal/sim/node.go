@@ -24,8 +24,8 @@ type node struct {
 	zone  string
 
 	object nodeObject
-	// rolledBack means that a restore has undone writes to the Lease, and the
-	// node has not written since.
+	// rolledBack means that a restore has undone writes to the Lease or to the agent's
+	// pod, and the node has not written since.
 	rolledBack bool
 	// taintedIn is the boot that the replica which last marked the Node had read.
 	taintedIn core.BootID

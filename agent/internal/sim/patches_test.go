@@ -123,6 +123,9 @@ var mutants = []mutant{
 	{16, "missing-lease-lifts-the-hold", "deleted-lease", ErrOverlap, []patch{
 		in("permit.go", "func (a *Agent) orphan(now Instant) {", "OLD; if BROKEN { return }"),
 	}},
+	{16, "forget-a-lost-lease-with-the-disk", "lease-and-disk-lost", ErrOverlap, []patch{
+		in("permit.go", "lease.Orphaned && a.juror.recovering", "OLD && !BROKEN"),
+	}},
 	{17, "no-grace-from-a-new-replica", "etcd-restore", ErrMassFence, []patch{
 		in("controller.go", "c.nodes[lease.Node] = s", "OLD; if BROKEN { s.waitFrom = -Instant(3600 * MinTerm) }"),
 	}},
@@ -138,6 +141,12 @@ var mutants = []mutant{
 	}},
 	{18, "forget-a-promise", "promise-outlives-its-grounds", ErrOverlap, []patch{
 		in("orders.go", "promised := slices.Contains(h.promised, pod.UID)", "promised := !BROKEN && slices.Contains(h.promised, pod.UID)"),
+	}},
+	{18, "force-what-has-started-since", "listed-and-then-started", ErrOverlap, []patch{
+		in("release.go", "return unfenceable && !lease.vouched()", "OLD && !BROKEN"),
+	}},
+	{15, "stay-stood-down", "refusals-end-as-the-anchor-goes", ErrNoRecovery, []patch{
+		in("permit.go", "a.life.abandoned = false, false", "OLD || BROKEN && a.life.abandoned"),
 	}},
 	{19, "no-seal", "late-writes", ErrOverlap, []patch{
 		in("orders.go", "order.Sealed = append(order.Sealed, pod.UID)", "if !BROKEN { OLD }"),

@@ -93,7 +93,7 @@ func (f *fence) guardVolume(p *pod, progress *core.Progress) {
 		progress.Sealed = append(progress.Sealed, p.uid)
 	}
 	switch {
-	case p.sealed && p.spent && f.storageHangs:
+	case p.sealed && p.spent && f.storageHangs, p.sealed && discarded && !promised && !alone:
 		progress.Stuck = append(progress.Stuck, core.StuckVolume{Volume: p.workload.name})
 	case p.sealed && p.spent:
 		p.sealed, p.queued = false, false

@@ -70,8 +70,7 @@ func (ev evidence) blockers(node standing.Node, controllers int, target suggest.
 func (ev evidence) votes(lease standing.Entry) string {
 	var missing []core.NodeName
 	for _, seat := range lease.Jury {
-		juror := ev.leases[seat.Node]
-		if juror.Juror != seat.ID || !slices.ContainsFunc(juror.Reports, func(r core.Report) bool { return r.Node == lease.Node && r.Vote == lease.Stamp() }) {
+		if juror := ev.leases[seat.Node]; !seat.HasVoted(&juror.Record, &lease.Lease) {
 			missing = append(missing, seat.Node)
 		}
 	}
