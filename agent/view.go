@@ -13,6 +13,7 @@ import (
 	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/api/pods"
 	"github.com/picket-dev/picket/agent/internal/api/suspension"
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/core"
 )
 
@@ -159,6 +160,6 @@ func (v *view) classify(c *core.Agent) {
 	classified = slices.CompactFunc(classified, func(a, b core.Pod) bool { return a.UID == b.UID })
 	if v.classified == nil || !slices.Equal(classified, v.classified) {
 		v.classified = classified
-		c.SetPods(classified)
+		c.SetPods(clock.Now(), classified)
 	}
 }

@@ -335,9 +335,17 @@ func (a *Agent) SetSelf(self Self) {
 func (a *Agent) SetMembers(members []Member) { a.peers.meet(members) }
 
 // SetPods gives the pods that the API has bound to the node, in a stable order.
-func (a *Agent) SetPods(pods []Pod) {
+func (a *Agent) SetPods(now Instant, pods []Pod) {
+	before := a.orders.pods
 	a.orders.setPods(pods)
 	a.orders.synced = true
+	// A pod that leaves the API during the boot hold may have been released under a Lease that
+	// is lost since. Nothing of it is on the node to wait for, and a slow kubelet may yet start it.
+	for _, pod := range before {
+		if a.orders.boot.on && pod.movable() && !a.orders.known(pod.UID) {
+			a.orders.ban(now, pod.UID)
+		}
+	}
 }
 
 // SetProgress gives the fence's latest account.

@@ -89,7 +89,7 @@ func newNode(t *testing.T, pods ...core.Pod) *node {
 	}}
 	n.restart()
 	n.meet("j1", "j2", "j3", "j4")
-	n.SetPods(pods)
+	n.SetPods(n.now, pods)
 	return n
 }
 
@@ -127,7 +127,7 @@ func (n *node) restart() {
 func (n *node) succeed() {
 	n.restart()
 	n.meet("j1", "j2", "j3", "j4")
-	n.SetPods(nil)
+	n.SetPods(n.now, nil)
 }
 
 // deletePod has the API list the agent's own pod as terminating.

@@ -122,7 +122,7 @@ func TestRule12NodeLeavesRevokedOnlyOnceReleasedPodsAreGone(t *testing.T) {
 func TestRule13PodIsSparedOnlyOnceTheLeaseListsIt(t *testing.T) {
 	n := armed(t)
 	n.api = apiLosesAcks
-	n.SetPods([]core.Pod{exempt})
+	n.SetPods(n.now, []core.Pod{exempt})
 	n.run(time.Second)
 	equal(t, "before an answer", action(n.out.OnExpiry, "exempt"), core.Discard)
 	n.api = apiUp

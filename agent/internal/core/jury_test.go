@@ -26,7 +26,7 @@ func juryOf(t *testing.T, self core.Member, members []core.Member) core.Jury {
 	n := newNode(t)
 	n.start.Self.Node, n.start.Self.Zone = self.Node, self.Zone
 	n.restart()
-	n.SetPods(nil)
+	n.SetPods(n.now, nil)
 	others := slices.DeleteFunc(slices.Clone(members), func(m core.Member) bool { return m == self })
 	for _, m := range others {
 		n.peers[m.Node] = &peer{}

@@ -324,7 +324,8 @@ func (a *Agent) mayExit(now Instant) bool {
 		return signalledFor(0)
 	case a.bond.Armed:
 		return signalledFor(disarmTimeout)
-	case signalledFor(lingerTimeout):
+	case signalledFor(lingerTimeout), l.askedAt != 0 && now.Since(l.askedAt) >= lingerTimeout:
+		// No signal comes if an etcd restore has undone the deletion of its pod.
 		return true
 	case a.disk.busy || a.juror.needed(now, term, l.uninstall):
 		return false

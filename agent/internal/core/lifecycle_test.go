@@ -53,7 +53,7 @@ func TestNodeArmsOnlyOnceItHasReadTheSuspensions(t *testing.T) {
 	n.Agent = core.NewAgent(n.now, n.start)
 	n.SetFault(n.now, core.ReasonFenceUnavailable, "")
 	n.meet("j1", "j2", "j3", "j4")
-	n.SetPods(nil)
+	n.SetPods(n.now, nil)
 	n.run(time.Minute)
 	n.want(core.Disarmed, core.ReasonStarting)
 	n.SetSuspension(core.Suspension{})

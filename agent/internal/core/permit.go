@@ -318,7 +318,8 @@ func (a *Agent) readOwn(now Instant, outcome Outcome, lease Lease) {
 	replaced := l.uid() != "" && l.uid() != lease.UID
 	// An agent that has lost its disk learns from the new Lease that an earlier one was lost.
 	lostBefore := lease.Orphaned && a.juror.recovering
-	if lost := replaced || lostBefore || outcome != OK; lost && a.fenced() && !l.missing {
+	lost := replaced || lostBefore || outcome != OK
+	if held := a.fenced() || a.orders.boot.on; lost && held && !l.missing {
 		a.orphan(now)
 	}
 	if outcome == OK && lease.UID == l.lease.UID && lease.Renewed > l.lease.Renewed {
@@ -433,9 +434,10 @@ func (a *Agent) settling() Reason {
 	return ""
 }
 
-// orphan handles a Lease that vanished while the node was fenced. Any pod that
+// orphan handles a Lease that vanished during a fence or the boot hold. Any pod that
 // could have been released under it is taken to have been.
 func (a *Agent) orphan(now Instant) {
+	a.startFence(now, ReasonRevoked)
 	a.fence.orphaned = true
 	for _, pod := range a.orders.pods {
 		if pod.movable() && a.orders.order.action(pod.UID) != Run {

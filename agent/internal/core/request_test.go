@@ -37,7 +37,7 @@ func TestRequestedFenceOutlastsRestartAndReboot(t *testing.T) {
 		}
 		n.restart()
 		n.meet("j1", "j2", "j3", "j4")
-		n.SetPods(nil)
+		n.SetPods(n.now, nil)
 		n.run(time.Minute)
 		n.want(core.Revoked, core.ReasonRequested)
 		equal(t, "resumed", n.told(core.EventResumed), false)

@@ -126,7 +126,7 @@ func (a *agent) follow() {
 			return false
 		}
 		a.input(func() {
-			a.core.SetPods(pods)
+			a.core.SetPods(a.now(), pods)
 			a.core.SetOwnPods(own)
 			a.core.ExpectAnchor(n.systemd)
 			a.core.SetSuspension(suspension)

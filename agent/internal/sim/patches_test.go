@@ -126,6 +126,9 @@ var mutants = []mutant{
 	{16, "forget-a-lost-lease-with-the-disk", "lease-and-disk-lost", ErrOverlap, []patch{
 		in("permit.go", "lease.Orphaned && a.juror.recovering", "OLD && !BROKEN"),
 	}},
+	{16, "new-lease-ends-the-boot-hold", "lease-lost-in-the-boot-hold", ErrOverlap, []patch{
+		in("permit.go", "|| a.orders.boot.on", "OLD && !BROKEN"),
+	}},
 	{17, "no-grace-from-a-new-replica", "etcd-restore", ErrMassFence, []patch{
 		in("controller.go", "c.nodes[lease.Node] = s", "OLD; if BROKEN { s.waitFrom = -Instant(3600 * MinTerm) }"),
 	}},
