@@ -12,7 +12,7 @@ import (
 var plain = &shape{name: "plain", config: lab.Config{Nodes: 5}}
 
 func init() {
-	register(scenario{name: "lease-lost-control", shape: plain, run: leaseLostControl, soak: true})
+	register(scenario{name: "lease-lost-control", shape: plain, run: leaseLostControl})
 }
 
 // A node loses only the API. Kubernetes starts a second writer while the first

@@ -31,10 +31,10 @@ var federated = &shape{name: "federated", config: lab.Config{Nodes: 1}, install:
 
 func init() {
 	register(
-		scenario{name: "partition-store-lost-control", shape: federated, run: partitionStoreLostControl},
+		scenario{name: "partition-store-lost-control", shape: federated, run: partitionStoreLostControl, soak: true},
 		scenario{name: "worker-cluster-lost-control", shape: federated, run: workerClusterLostControl, build: buildKueue, soak: true},
 		scenario{name: "worker-cluster-lost", shape: federated, run: workerClusterLost, build: buildKueue, soak: true},
-		scenario{name: "partition-store-lost", shape: federated, run: partitionStoreLost},
+		scenario{name: "partition-store-lost", shape: federated, run: partitionStoreLost, soak: true},
 		scenario{name: "link-outage", shape: federated, run: linkOutage, build: buildKueue, soak: true, spoils: true},
 	)
 }

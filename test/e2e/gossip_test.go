@@ -19,7 +19,7 @@ const (
 )
 
 func init() {
-	register(scenario{name: "gossip-blocked", shape: four, run: gossipBlocked, spoils: true, soak: true})
+	register(scenario{name: "gossip-blocked", shape: four, run: gossipBlocked, spoils: true})
 }
 
 // Gossip fails on every node, in three ways. Each time the API then stalls, which

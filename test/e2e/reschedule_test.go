@@ -23,7 +23,7 @@ const (
 	reschedulers     = "app.kubernetes.io/component=rescheduler"
 )
 
-func init() { register(scenario{name: "reschedule", shape: three, run: reschedule}) }
+func init() { register(scenario{name: "reschedule", shape: three, run: reschedule, soak: true}) }
 
 // Two nodes of three are short of memory.
 func reschedule(e *env) {

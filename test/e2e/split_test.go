@@ -17,7 +17,7 @@ var (
 func init() {
 	register(
 		scenario{name: "island", shape: five, run: island},
-		scenario{name: "even-split", shape: four, run: evenSplit, soak: true},
+		scenario{name: "even-split", shape: four, run: evenSplit},
 		scenario{name: "zone", shape: zoned, run: zone, soak: true},
 		scenario{name: "blackout", shape: three, run: blackout},
 	)

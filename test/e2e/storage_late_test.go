@@ -9,7 +9,7 @@ func init() {
 	register(
 		scenario{name: "late-writes", shape: five, run: lateWrites},
 		scenario{name: "late-writes-formats", shape: five, run: lateWritesFormats, soak: true},
-		scenario{name: "private-staging", shape: five, run: privateStaging},
+		scenario{name: "private-staging", shape: five, run: privateStaging, soak: true},
 	)
 }
 
