@@ -129,6 +129,9 @@ var mutants = []mutant{
 	{16, "new-lease-ends-the-boot-hold", "lease-lost-in-the-boot-hold", ErrOverlap, []patch{
 		in("permit.go", "|| a.orders.boot.on", "OLD && !BROKEN"),
 	}},
+	{16, "forget-who-left-in-the-boot-hold", "released-in-the-boot-hold", ErrOverlap, []patch{
+		in("agent.go", "a.orders.boot.on && pod.movable()", "!BROKEN && OLD"),
+	}},
 	{17, "no-grace-from-a-new-replica", "etcd-restore", ErrMassFence, []patch{
 		in("controller.go", "c.nodes[lease.Node] = s", "OLD; if BROKEN { s.waitFrom = -Instant(3600 * MinTerm) }"),
 	}},

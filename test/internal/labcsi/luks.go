@@ -28,7 +28,8 @@ func (t LUKS) Export(ctx context.Context, d *Driver, disk *Disk) (Connect, error
 	if err := os.Rename(disk.Path, plain); err != nil {
 		return nil, err
 	}
-	encrypt := []string{"qemu-img", "convert", qemuSecret, "-f", "raw", "-O", "luks", "-o", "key-secret=key,iter-time=1", plain}
+	// qemu-img times a first round of hashing, and gives up if that takes less than a clock tick, as SHA-256 can.
+	encrypt := []string{"qemu-img", "convert", qemuSecret, "-f", "raw", "-O", "luks", "-o", "key-secret=key,iter-time=1,hash-alg=sha512", plain}
 	if err := errors.Join(run(ctx, encrypt, disk.Path), os.Remove(plain)); err != nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ import (
 // volumesLease also sets the fields that release 0.3.0 added.
 func volumesLease() core.Lease {
 	l := fullLease()
+	l.Orphaned = true
 	l.Fenceable = []core.PodUID{"pod-2"}
 	l.Unfenceable = []core.UnfenceablePod{{UID: "pod-1", Reason: core.ReasonSharedWithHost, Detail: "volume pv-1: the root disk is on its iSCSI session"}}
 	l.Stuck = []core.StuckVolume{{Volume: "pv-2", Cause: "3 requests are in flight", Remedy: "reset the machine"}}
