@@ -5,8 +5,12 @@ GOTEST = $(GO) test -count 1 -timeout 90m $(TESTFLAGS)
 
 .PHONY: build image manifest demo check test e2e soak-e2e soak clean tools root test-e2e test-quiet
 
+# gRPC's tracing page uses templates, which keep the linker from dropping any exported method.
+# Without it the executable is a sixth smaller, and most of an idle node's memory is the executable.
+BUILDFLAGS = -tags grpcnotrace -ldflags '-s -w'
+
 build: tools
-	$(GO) build -ldflags '-s -w' -o bin/picket ./cmd/picket
+	$(GO) build $(BUILDFLAGS) -o bin/picket ./cmd/picket
 
 image: build
 	$(GO) run ./deploy/cmd/image -binary bin/picket -o dist/picket-image.tar

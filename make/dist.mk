@@ -23,13 +23,13 @@ $(NFPM): | dist-settings
 dist: tools dist-settings $(if $(PACKAGES),$(NFPM))
 	@set -eu; \
 	STAGE=$$(mktemp -d); trap 'rm -rf "$$STAGE"' EXIT; out="$$STAGE/out"; mkdir "$$out"; \
-	$(GO) build -ldflags '-s -w' -o "$$STAGE/picket" ./cmd/picket; \
+	$(GO) build $(BUILDFLAGS) -o "$$STAGE/picket" ./cmd/picket; \
 	VERSION=$$("$$STAGE/picket" --version); VERSION=$${VERSION##* }; export STAGE VERSION; \
 	for shell in bash fish zsh; do "$$STAGE/picket" completion $$shell >"$$STAGE/picket.$$shell"; done; \
 	for ARCH in $(ARCHES); do \
 		export ARCH; binary="$$out/picket-linux-$$ARCH"; \
 		if [ $$ARCH = "$$($(GO) env GOHOSTARCH)" ]; then cp "$$STAGE/picket" "$$binary"; \
-		else GOARCH=$$ARCH $(GO) build -ldflags '-s -w' -o "$$binary" ./cmd/picket; fi; \
+		else GOARCH=$$ARCH $(GO) build $(BUILDFLAGS) -o "$$binary" ./cmd/picket; fi; \
 		for kind in $(PACKAGES); do "$(NFPM)" package --config deploy/package/nfpm.yaml --packager $$kind --target "$$out" >/dev/null; done; \
 		$(GO) run ./deploy/cmd/image -binary "$$binary" -o "$$out/picket-image-$$ARCH.tar"; \
 	done; \
