@@ -62,11 +62,12 @@ func iscsiCut(e *env) {
 	}
 }
 
-// Two volumes are folders of one export, and so one filesystem to the kernel.
+// Two volumes are folders of one export, and so one filesystem to the kernel. If they were
+// staged at the kubelet's own paths, it could take each for a use of the other, and unstage neither.
 func nfsCut(e *env) {
 	pullCable(e.busyVolumes(e.guest(),
-		labcsi.Volume{Name: "first", Format: labcsi.NFS, Transport: labcsi.KernelNFS{}},
-		labcsi.Volume{Name: "second", Format: labcsi.NFS, Transport: labcsi.KernelNFS{}},
+		labcsi.Volume{Name: "first", Format: labcsi.NFS, Transport: labcsi.KernelNFS{}, PrivateStaging: true},
+		labcsi.Volume{Name: "second", Format: labcsi.NFS, Transport: labcsi.KernelNFS{}, PrivateStaging: true},
 	))
 }
 
