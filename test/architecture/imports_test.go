@@ -45,7 +45,7 @@ func forbid(t *testing.T, breaks func(edge) bool, folders ...string) {
 }
 
 func TestRule1CoreImportsOnlyTheStandardLibraryAndSimOnlyCore(t *testing.T) {
-	pure := []string{"cmp", "maps", "math", "net/netip", "slices", "time"}
+	pure := []string{"cmp", "maps", "math", "net/netip", "slices", "strconv", "time"}
 	forbid(t, func(e edge) bool { return !slices.Contains(pure, e.to) }, internal+"core")
 	forbid(t, func(e edge) bool {
 		standard := !e.own && !strings.Contains(e.to, ".")

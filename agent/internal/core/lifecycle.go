@@ -3,6 +3,7 @@ package core
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -108,7 +109,7 @@ func (a *Agent) startLifecycle(now Instant, start Start) {
 	*l = lifecycle{inPod: a.self.AgentPod != "", standIn: start.StandIn, latestPod: a.self.AgentPod, unfit: ReasonStarting}
 	l.faults = map[Reason]fault{ReasonFenceUnavailable: {"the fence has not been checked yet", now}}
 	if start.Crashes >= CrashLimit {
-		l.faults[ReasonCrashLoop] = fault{"it has crashed three times within a minute", now}
+		l.faults[ReasonCrashLoop] = fault{strconv.Itoa(start.Crashes) + " crashes within a minute", now}
 	}
 	// A stand-in finishes what its agent began. The start of a real agent calls that off.
 	if l.standIn {
