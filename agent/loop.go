@@ -43,6 +43,8 @@ func (n *node) run(signal context.Context, crashing bool) error {
 	defer cancel()
 	defer n.reporter.close()
 	n.peers.connect(n.core)
+	// This does not wait with the rest, because an agent that keeps crashing has little time to say so.
+	go n.events.Run(ctx)
 	go notifySystemd(ctx, n.process, n.reporter, n.enforcer)
 	go n.background(ctx, n.settings.Config, crashing)
 
@@ -132,7 +134,6 @@ func (n *node) background(ctx context.Context, cfg config.Config, crashing bool)
 	}
 	go footprint.Economise(ctx)
 	go n.client.Run(ctx)
-	go n.events.Run(ctx)
 	go n.reporter.serve(ctx, cfg.MetricsPort)
 	go n.enforcer.check(ctx)
 	go n.settings.watch(ctx, n.configChanged)
