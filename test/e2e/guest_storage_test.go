@@ -15,7 +15,7 @@ import (
 func init() {
 	register(
 		scenario{name: "iscsi-cut", shape: withGuest, run: iscsiCut},
-		scenario{name: "nfs-cut", shape: withGuest, run: nfsCut},
+		scenario{name: "nfs-cut", shape: withGuest, run: nfsCut, soak: true},
 	)
 	// Each fence doubles the guest's hold-down, so waiting for it would take longer than a new cluster.
 	soak := func(name string, run func(*env)) {

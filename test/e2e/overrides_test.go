@@ -15,7 +15,7 @@ func init() {
 	register(
 		scenario{name: "disarm", shape: three, run: disarm},
 		scenario{name: "powered-off", shape: five, run: poweredOff},
-		scenario{name: "not-powered-off", shape: three, run: notPoweredOff},
+		scenario{name: "not-powered-off", shape: three, run: notPoweredOff, soak: true},
 	)
 }
 

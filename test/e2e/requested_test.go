@@ -24,7 +24,7 @@ var threeServers = &shape{
 	},
 }
 
-func init() { register(scenario{name: "requested", shape: threeServers, run: requested}) }
+func init() { register(scenario{name: "requested", shape: threeServers, run: requested, soak: true}) }
 
 func requested(e *env) {
 	// Anyone who may annotate a Node can ring its agent, and that must do nothing.

@@ -6,7 +6,7 @@ import (
 )
 
 func init() {
-	register(scenario{name: "postgres", shape: five, build: postgres.Fetch, run: postgresFailover})
+	register(scenario{name: "postgres", shape: five, build: postgres.Fetch, run: postgresFailover, soak: true})
 }
 
 // PostgreSQL loses its cable, and with it its volume, while clients commit.

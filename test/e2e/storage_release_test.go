@@ -17,7 +17,7 @@ import (
 func init() {
 	register(
 		scenario{name: "one-bad-volume", shape: five, run: oneBadVolume},
-		scenario{name: "any-attachment", shape: five, run: anyAttachment},
+		scenario{name: "any-attachment", shape: five, run: anyAttachment, soak: true},
 	)
 }
 
