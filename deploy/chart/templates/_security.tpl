@@ -5,7 +5,7 @@ readOnlyRootFilesystem: true
 {{- if .Values.agent.privileged }}
 privileged: true
 {{- else }}
-{{- $capabilities := list "DAC_OVERRIDE" "IPC_LOCK" "KILL" "NET_ADMIN" "SYS_ADMIN" "SYS_CHROOT" "SYS_NICE" "SYS_PTRACE" }}
+{{- $capabilities := list "DAC_OVERRIDE" "IPC_LOCK" "KILL" "NET_ADMIN" "NET_RAW" "SYS_ADMIN" "SYS_CHROOT" "SYS_NICE" "SYS_PTRACE" }}
 {{- if dig "requests" "allowReboot" false .Values.config }}
 {{- $capabilities = append $capabilities "SYS_BOOT" }}
 {{- end }}
