@@ -109,6 +109,7 @@ func (l *layout) inherit(now time.Duration, standIn bool) Inherited {
 		}
 		oldest.set(max(l.attachedAt.get(), l.postedAt.get()))
 	}
+	silentSince := l.postedAt.get()
 	l.postedAt.set(0)
 	l.attachedAt.set(now)
 	l.standIn.Store(standIn)
@@ -118,7 +119,7 @@ func (l *layout) inherit(now time.Duration, standIn bool) Inherited {
 	// The new agent has to adopt a fence before it can end it.
 	l.state.And(^uint64(adopted | verified))
 	s := l.expire(now)
-	inherited := Inherited{Armed: s.is(armed), Deadline: s.deadline(), Fired: s.is(fired)}
+	inherited := Inherited{Armed: s.is(armed), Deadline: s.deadline(), Fired: s.is(fired), SilentSince: silentSince}
 	for i := range l.crashes {
 		if at := l.crashes[i].get(); at > 0 && now-at < crashWindow {
 			inherited.Crashes++

@@ -42,10 +42,13 @@ type Options struct {
 // Inherited is what the previous agent of this boot left.
 type Inherited struct {
 	Armed bool
-	// Deadline is the end of its permit on CLOCK_BOOTTIME.
+	// Deadline is the end of its permit on CLOCK_BOOTTIME. Once it has passed, only
+	// a post with Fenced replaces it, with the deadline that this post carries.
 	Deadline time.Duration
 	// Fired means that the deadline passed, or that the agent had fenced the node.
 	Fired bool
+	// SilentSince is when it last posted, on CLOCK_BOOTTIME, or zero if it never did.
+	SilentSince time.Duration
 	// Crashes counts the agents that ended uncleanly within the last minute.
 	Crashes int
 }

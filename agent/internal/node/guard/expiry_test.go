@@ -139,17 +139,24 @@ func TestKeepsTheFenceOfADeadAgent(t *testing.T) {
 
 func TestDeadlinePassesWithNobodyRunning(t *testing.T) {
 	onNode(t, func(n *node) {
-		agent, guard := n.arm(func(s *script) { s.Deadline = soon() })
+		var armedAt time.Duration
+		agent, guard := n.arm(func(s *script) { s.Deadline, armedAt = soon(), boottime.Now() })
 		guard.signal(unix.SIGSTOP)
 		n.end(agent, unix.SIGKILL)
+		diedAt := boottime.Now()
 		n.end(guard, unix.SIGKILL)
 		deadline := n.script.Deadline
 		n.until("the deadline has passed", func() bool { return boottime.Now() > deadline })
 
 		writer := n.startPod(writerPod)
 		n.set(func(s *script) { s.Deadline = 0 })
-		want := Inherited{Armed: true, Deadline: deadline, Fired: true, Crashes: 1}
-		if st := n.status(n.startAgent()); st.Inherited != want || !st.Fired {
+		st := n.status(n.startAgent())
+		silent := st.Inherited.SilentSince
+		if silent < armedAt || silent > diedAt {
+			n.Errorf("silent since %v, but the last post was between %v and %v", silent, armedAt, diedAt)
+		}
+		want := Inherited{Armed: true, Deadline: deadline, Fired: true, SilentSince: silent, Crashes: 1}
+		if st.Inherited != want || !st.Fired {
 			n.Errorf("got %+v, want to inherit %+v", st, want)
 		}
 		n.until("the new guard fences", writer.exited)
