@@ -115,6 +115,7 @@ func start(ctx context.Context, opts Options, log *slog.Logger) (n *node, inheri
 	// Only now has the previous agent stopped writing its files.
 	stored, err := codec.LoadState(p.statePath(stateFile))
 	p.ignoreFile(err)
+	n.view.ties = newTies(p, stored)
 	if n.peers, err = newPeers(cfg, n.contacts, n.leases); err != nil {
 		return nil, inherited, errors.Join(err, n.enforcer.close())
 	}
@@ -126,7 +127,7 @@ func start(ctx context.Context, opts Options, log *slog.Logger) (n *node, inheri
 		Self: self, Settings: cfg.forCore(), Stored: stored, Held: n.enforcer.held(), NoPods: len(n.enforcer.present()) == 0,
 		Epoch: mathrand.Uint64(), Juror: core.JurorID(rand.Text()[:12]),
 		Guard:   core.Guard{Armed: inherited.Armed, Deadline: core.Instant(inherited.Deadline), Fenced: inherited.Fired},
-		StandIn: opts.StandIn, Crashes: inherited.Crashes, Handover: n.handover.stored,
+		StandIn: opts.StandIn, Crashes: inherited.Crashes, SilentSince: core.Instant(inherited.SilentSince), Handover: n.handover.stored,
 	})
 	n.core.SetFault(clock.Now(), core.ReasonDiskFailed, problemOf(diskErr))
 	n.core.SetFault(clock.Now(), core.ReasonBadConfig, problemOf(configErr))

@@ -107,7 +107,7 @@ func (n *node) dispatch(ctx context.Context, out core.Output) {
 	n.peers.send(ctx, n.core, out.Heartbeats)
 	timeout := n.settings.Timing.Grace
 	if out.Write != nil {
-		go n.leases.write(ctx, timeout, *out.Write, n.view.nodeGone)
+		go n.leases.write(ctx, out.WriteTimeout, *out.Write, n.view.nodeGone)
 	}
 	for _, name := range out.Reads {
 		go n.leases.read(ctx, timeout, name, n.peers.learn)

@@ -87,6 +87,8 @@ func (r *reporter) announce(e core.Event, status core.Status) {
 		level, message = slog.LevelInfo, "Verified that this node's pods have stopped"
 	case core.EventIncomplete:
 		level, message = slog.LevelError, "Cannot verify that this node's pods have stopped: "+status.Detail
+	case core.EventPauseEnded:
+		message = "Killing paused pods: " + marks.Explain(e.Reason)
 	case core.EventResumed:
 		level, message = slog.LevelInfo, "Pods that were not released may run again"
 	case core.EventWouldFence:

@@ -83,7 +83,7 @@ func (s *settings) apply(cfg config.Config) {
 }
 
 func (s *settings) forCore() core.Settings {
-	return core.Settings{Timing: s.Timing, DryRun: s.DryRun, TwoNodes: s.TwoNodes, Watchdog: s.Watchdog.Device != ""}
+	return core.Settings{Timing: s.Timing, KillAfter: s.KillAfter, DryRun: s.DryRun, TwoNodes: s.TwoNodes, Watchdog: s.Watchdog.Device != ""}
 }
 
 // unchanged reports whether a small file still holds what was last seen, and

@@ -27,6 +27,7 @@ const (
 type view struct {
 	*process
 	settings *settings
+	ties     *ties
 
 	// node has the metadata of the last Node of this name.
 	node     *corev1.Node
@@ -98,7 +99,9 @@ func internalAddress(node *corev1.Node) netip.Addr {
 // change applies an edit of the view in the loop.
 func (v *view) change(ctx context.Context, edit func()) {
 	v.tell(ctx, func(_ core.Instant, c *core.Agent) {
-		edit()
+		if edit(); v.pods != nil {
+			v.ties.follow(ctx, v.pods, v.classify)
+		}
 		v.classify(c)
 	})
 }
@@ -148,7 +151,12 @@ func (v *view) classify(c *core.Agent) {
 	policy := pods.Policy{Config: v.settings.Config, OwnNamespace: v.opts.Namespace}
 	classified := make([]core.Pod, 0, len(v.pods))
 	for _, object := range v.pods {
+		// A finalizer may keep a pod in the API for ever, and nothing on the node waits for that.
+		if pods.Deleted(object) {
+			continue
+		}
 		pod, source := policy.Classify(object, v.modes[object.Namespace])
+		pod.Tied = pod.Tied || v.ties.local[object.UID]
 		classified = append(classified, pod)
 		if len(source.Invalid) > 0 && !slices.Contains(v.classified, pod) {
 			v.log.Warn("Ignored a mode label", "namespace", object.Namespace, "pod", object.Name, "error", source.Invalid[0].String())

@@ -68,7 +68,29 @@ func (r *replica) gather(ctx context.Context, k core.Case) (*dossier, error) {
 	if d.Lease != nil && k.MayRelease(d.Lease) && d.needsVolumes() {
 		r.gatherVolumes(ctx, d)
 	}
+	if k.HeldDown {
+		d.RoomNeeded = r.roomNeeded(ctx, node)
+	}
 	return d, nil
+}
+
+// roomNeeded reports whether a pod has found no node since this one was tainted. A pod that
+// has waited for longer, or that tolerates the taint, has some other trouble.
+func (r *replica) roomNeeded(ctx context.Context, node *corev1.Node) bool {
+	waiting, err := r.client.Pods(metav1.NamespaceAll).List(ctx, pods.On(""))
+	if err != nil {
+		r.log.Warn("Cannot tell whether pods are waiting for a node", "node", node.Name, "error", err)
+	}
+	tainted := marks.Condition(node, marks.Partitioned).LastTransitionTime
+	return slices.ContainsFunc(waiting, func(pod *corev1.Pod) bool {
+		tolerates := slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
+			everyKey := t.Key == "" && t.Operator == corev1.TolerationOpExists
+			return (everyKey || t.Key == marks.IsolatedTaint) && (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule)
+		})
+		return !tolerates && slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable && !c.LastTransitionTime.Before(&tainted)
+		})
+	})
 }
 
 func (r *replica) gatherPods(ctx context.Context, name core.NodeName, d *dossier) error {
@@ -87,14 +109,13 @@ func (r *replica) gatherPods(ctx context.Context, name core.NodeName, d *dossier
 
 	policy := pods.Policy{Config: r.currentConfig(), OwnNamespace: r.opts.Namespace}
 	for _, object := range bound {
-		grace := object.DeletionGracePeriodSeconds
 		pod := core.BoundPod{
 			Addresses:   pods.Addresses(object),
 			Ready:       pods.Ready(object),
 			Pending:     pods.Pending(object),
 			Finished:    pods.Finished(object),
 			Terminating: object.DeletionTimestamp != nil,
-			Deleted:     object.DeletionTimestamp != nil && grace != nil && *grace == 0,
+			Deleted:     pods.Deleted(object) && len(object.Finalizers) > 0,
 		}
 		pod.Pod, _ = policy.Classify(object, labels[object.Namespace])
 		d.Pods, d.pods[pod.UID] = append(d.Pods, pod), object

@@ -26,6 +26,8 @@ type Config struct {
 	// Timing is the profile with the file's own timings on top. Its Margin
 	// includes Watchdog.Timeout.
 	Timing core.Timing
+	// KillAfter is how long a fence keeps pods paused before it kills them.
+	KillAfter time.Duration
 	// DryRun keeps the node disarmed, and has it say what it would do.
 	DryRun bool
 	// TwoNodes allows a node to arm with a jury of one.
@@ -74,7 +76,8 @@ func Default() Config {
 	return Config{
 		Profile:        ProfileDefault,
 		Timing:         ProfileDefault.Timing(),
-		DefaultMode:    core.ModeFence,
+		KillAfter:      5 * time.Minute,
+		DefaultMode:    core.ModePause,
 		GossipPort:     7958,
 		MetricsPort:    9958,
 		ControllerPort: 9959,

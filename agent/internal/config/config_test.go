@@ -55,9 +55,9 @@ func TestEveryKey(t *testing.T) {
 	same(t, Config{
 		Requests: defaultRequests(),
 
-		Profile: ProfileFast,
-		Timing:  core.Timing{Term: 3000 * ms, Margin: 4750 * ms, Heartbeat: 250 * ms, Suspect: 1000 * ms, Renewal: 5000 * ms, Grace: 6000 * ms},
-		DryRun:  true, TwoNodes: true, DefaultMode: core.ModeStrict,
+		Profile:   ProfileFast,
+		Timing:    core.Timing{Term: 3000 * ms, Margin: 4750 * ms, Heartbeat: 250 * ms, Suspect: 1000 * ms, Renewal: 5000 * ms, Grace: 6000 * ms},
+		KillAfter: 90 * time.Second, DryRun: true, TwoNodes: true, DefaultMode: core.ModeStrict,
 		Rules: []Rule{
 			{Namespaces: []string{"monitoring", "logging"}, Mode: core.ModeExempt},
 			{Selector: selector, Mode: core.ModePause},

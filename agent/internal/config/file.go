@@ -23,6 +23,7 @@ type file struct {
 	Version        int     `yaml:"version" is:"version"`
 	Profile        Profile `yaml:"profile" is:"profile"`
 	timings        `yaml:",inline"`
+	KillAfter      time.Duration   `yaml:"killAfter" is:"killAfter"`
 	DryRun         bool            `yaml:"dryRun" is:"bool"`
 	TwoNodes       bool            `yaml:"twoNodes" is:"bool"`
 	DefaultMode    core.Mode       `yaml:"defaultMode" is:"mode"`
@@ -80,7 +81,8 @@ func (c Config) YAML() []byte {
 
 func (c Config) file() file {
 	f := file{
-		Version: version, Profile: c.Profile, timings: timings(c.Timing), DryRun: c.DryRun, TwoNodes: c.TwoNodes, DefaultMode: c.DefaultMode,
+		Version: version, Profile: c.Profile, timings: timings(c.Timing), KillAfter: c.KillAfter,
+		DryRun: c.DryRun, TwoNodes: c.TwoNodes, DefaultMode: c.DefaultMode,
 		GossipPort: c.GossipPort, MetricsPort: c.MetricsPort, ControllerPort: c.ControllerPort, RuntimeSocket: c.RuntimeSocket,
 		APIServers: c.APIServers, Watchdog: watchdogSection(c.Watchdog), Requests: c.Requests, Link: c.Link.section(),
 	}
@@ -102,7 +104,8 @@ func (f file) config(at *yaml.Node) (Config, error) {
 		return Config{}, err
 	}
 	c := Config{
-		Profile: f.Profile, Timing: core.Timing(f.timings), DryRun: f.DryRun, TwoNodes: f.TwoNodes, DefaultMode: f.DefaultMode, Rules: rules,
+		Profile: f.Profile, Timing: core.Timing(f.timings), KillAfter: f.KillAfter,
+		DryRun: f.DryRun, TwoNodes: f.TwoNodes, DefaultMode: f.DefaultMode, Rules: rules,
 		GossipPort: f.GossipPort, MetricsPort: f.MetricsPort, ControllerPort: f.ControllerPort, RuntimeSocket: f.RuntimeSocket,
 		APIServers: f.APIServers, Watchdog: watchdog, Requests: f.Requests, Link: link,
 	}

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/picket-dev/picket/agent/internal/core"
 )
 
 // An agent keeps a printed copy of its config, and the next release must read it.
@@ -14,10 +16,15 @@ func TestCopiesOfThePreviousReleaseLoadAndPrintAlike(t *testing.T) {
 	for _, name := range []string{"empty.yaml", "full.yaml", "addons.yaml"} {
 		t.Run(name, func(t *testing.T) {
 			c, previous := parse(t, read(t, "testdata/"+name)), read(t, "testdata/printed-0.2.0/"+name)
+			// A copy spells out the default mode of its release, and has no killAfter.
+			if c.KillAfter = Default().KillAfter; c.DefaultMode == Default().DefaultMode {
+				c.DefaultMode = core.ModeFence
+			}
 			same(t, c, parse(t, previous))
 			same(t, c, parse(t, string(c.YAML())))
-			if diff := cmp.Diff(unquoted(previous), unquoted(string(c.YAML()))); diff != "" {
-				t.Errorf("more than the quotes differ (-previous +now):\n%s", diff)
+			printed := strings.Replace(string(c.YAML()), "killAfter: 5m0s\n", "", 1)
+			if diff := cmp.Diff(unquoted(previous), unquoted(printed)); diff != "" {
+				t.Errorf("more than the quotes and killAfter differ (-previous +now):\n%s", diff)
 			}
 		})
 	}

@@ -54,6 +54,7 @@ var scalars = map[string]scalar{
 	"suspectAfter":      durationIn(100*time.Millisecond, 100*time.Second),
 	"renewal":           durationIn(time.Second, time.Minute),
 	"grace":             durationIn(time.Second, 10*time.Minute),
+	"killAfter":         durationIn(time.Second, 24*time.Hour),
 	"watchdogTimeout":   durationIn(time.Second, 5*time.Minute),
 	"requestTimeout":    durationIn(10*time.Second, 24*time.Hour),
 	"linkTerm":          durationIn(MinLinkTerm, MaxLinkTerm),

@@ -1,5 +1,7 @@
 package core
 
+import "time"
+
 // This file is the node's state machine as its caller sees it: what it starts from, what
 // each step asks for, and the answers that it takes. The other files decide.
 
@@ -27,6 +29,9 @@ type Agent struct {
 	bond          Bond
 	// extendedAt is when the request that last extended the permit was sent.
 	extendedAt Instant
+	// ranAt is when the agent last ran, and stalled is for how much of the permit it has not.
+	ranAt   Instant
+	stalled time.Duration
 
 	fence      fenceState
 	wouldFence Reason
@@ -44,7 +49,9 @@ type Agent struct {
 	disk   disk
 	turns  turns
 
-	beatAt Instant
+	// beatAt is when the last heartbeats were sent. beatDue sends the next ones early.
+	beatAt  Instant
+	beatDue bool
 	// reading holds the other nodes' Leases being read, and when each read was sent.
 	reading map[NodeName]Instant
 	events  []Event
@@ -53,6 +60,8 @@ type Agent struct {
 // Settings is what the operator chooses.
 type Settings struct {
 	Timing Timing
+	// KillAfter is how long a fence keeps pods paused. Zero means for ever.
+	KillAfter time.Duration
 	// DryRun makes the agent report its verdicts, and stay disarmed.
 	DryRun bool
 	// TwoNodes allows a jury of one.
@@ -74,6 +83,8 @@ type Start struct {
 	// Guard is the last Output.Guard of this boot, with Fenced set if the guard
 	// has fenced the node since.
 	Guard Guard
+	// SilentSince is when an earlier agent last gave the guard that, if one has.
+	SilentSince Instant
 	// Held is the last Output.Order of this boot, if the guard still has it. It
 	// stands in for the banned pods when Stored is nil.
 	Held Order
@@ -135,8 +146,9 @@ type Output struct {
 
 	Heartbeats []Outgoing
 	// Write is a conditional write to the node's own Lease, or its creation if
-	// Version is empty. The caller answers with [Agent.Wrote], within Timing.Grace.
-	Write *Lease
+	// Version is empty. The caller answers with [Agent.Wrote], within WriteTimeout.
+	Write        *Lease
+	WriteTimeout time.Duration
 	// Reads lists Leases to read, never from a cache. The caller answers each
 	// with [Agent.Read].
 	Reads []NodeName
@@ -164,7 +176,7 @@ type Outgoing struct {
 func NewAgent(now Instant, start Start) *Agent {
 	a := &Agent{
 		self: start.Self, settings: start.Settings, epoch: start.Epoch,
-		startedAt: now, stableSince: now, resumedAt: now,
+		startedAt: now, stableSince: now, resumedAt: now, ranAt: start.SilentSince,
 		offer:   Offer{Timing: start.Settings.Timing},
 		own:     ownLease{stale: true},
 		peers:   peerSet{shunned: map[NodeName]Instant{}},
@@ -197,8 +209,11 @@ func NewAgent(now Instant, start Start) *Agent {
 		// another boot, under which nothing is released (rule 15), so it gets time to write.
 		a.extendedAt = now.Add(a.bond.Timing.Grace)
 	}
-	if start.Guard.Fenced {
-		a.startFence(now, ReasonIsolated)
+	if start.Guard.Fenced && !a.fenced() {
+		a.GuardFenced(now)
+		if deadline := start.Guard.Deadline; deadline > 0 {
+			a.fence.since = min(now, deadline)
+		}
 	}
 	a.startBootHold(start)
 	a.wanted = a.offer
@@ -210,12 +225,15 @@ func (a *Agent) restore(now Instant, s *Stored) {
 	a.disk.saved = *s
 	a.offer, a.bond, a.fences = s.Offer, s.Bond, s.Fences
 	a.own.committed, a.own.issued, a.own.ceiling = s.Committed, s.Ceiling, s.Ceiling
-	if s.BootID == a.self.BootID {
-		a.own.committedAt, a.orders.survey = s.CommittedAt, s.Survey
-	}
 	if s.Fence != "" {
 		a.fence = fenceState{reason: s.Fence, since: now, orphaned: s.Orphaned}
 		a.requested = s.Requested
+	}
+	if s.BootID == a.self.BootID {
+		a.own.committedAt, a.own.resumable, a.orders.survey = s.CommittedAt, s.Resumable, s.Survey
+		if a.fenced() && s.FencedAt != 0 {
+			a.fence.since = s.FencedAt
+		}
 	}
 	a.orders.setPods(s.Pods)
 	a.orders.ban(now, s.Banned...)
@@ -225,6 +243,7 @@ func (a *Agent) restore(now Instant, s *Stored) {
 	for _, stored := range s.Subjects {
 		subject := a.juror.open(now, stored.Node, a.settings.Timing.Suspect)
 		subject.named, subject.vote, subject.durable = true, stored.Vote, stored.Vote.Revision != 0
+		subject.follows = stored.Follows
 	}
 }
 
@@ -244,18 +263,20 @@ func (a *Agent) Step(now Instant) Output {
 
 	// Then it gives the order for the pods. Only a report on that very order can verify the
 	// fence, and only after that is it known whether the node may resume or stand down.
+	a.weighAbsence(now)
 	a.orderPods(now)
 	a.watchFence(now)
 	a.reconcileOrphan()
+	a.resume(now)
 	a.standDownUnheard()
 
 	// Then it talks to others. The jury goes into the offer, the offer and the votes into
 	// the write, and the save comes last so that it holds all that this step has changed.
 	t := a.timing()
 	out := Output{Wake: a.beatAt.Add(t.Heartbeat)}
-	jury, beat := a.wanted.Jury, now.Since(a.beatAt) >= t.Heartbeat
+	jury, beat := a.wanted.Jury, a.beatDue || now.Since(a.beatAt) >= t.Heartbeat
 	if beat {
-		a.beatAt, out.Wake = now, now.Add(t.Heartbeat)
+		a.beatAt, a.beatDue, out.Wake = now, false, now.Add(t.Heartbeat)
 		jury = a.seatJury(now)
 	}
 	a.makeOffer(now, jury)
@@ -305,7 +326,9 @@ func (a *Agent) save(now Instant) *Stored {
 		CommittedAt: a.own.committedAt,
 		Offer:       a.offer,
 		Bond:        a.bond.with(a.offer).with(a.wanted),
+		Resumable:   a.own.resumable,
 		Fence:       a.fence.reason,
+		FencedAt:    a.fence.since,
 		Orphaned:    a.fence.orphaned,
 		Requested:   a.requested && a.fenced(),
 		Fences:      a.fences,
@@ -363,7 +386,10 @@ func (a *Agent) SetProgress(now Instant, p Progress) {
 
 // GuardFenced says that the guard has fenced the node. It may win a close race
 // with an extension of the permit.
-func (a *Agent) GuardFenced(now Instant) { a.startFence(now, ReasonIsolated) }
+func (a *Agent) GuardFenced(now Instant) {
+	a.noteRunning(now)
+	a.startFence(now, a.lapseReason())
+}
 
 // Doubt says that the node's Lease may have been changed by someone else.
 func (a *Agent) Doubt() { a.own.stale = true }
@@ -381,7 +407,7 @@ func (a *Agent) Read(now Instant, node NodeName, outcome Outcome, lease Lease) {
 	delete(a.reading, node)
 	a.noteRead(sent, outcome)
 	if peer := a.peers.find(node); peer != nil {
-		peer.read(sent, now, outcome, &lease)
+		peer.read(sent, now, outcome, &lease, a.timing())
 	}
 	if i, found := a.juror.find(node); found {
 		a.juror.subjects[i].read(sent, now, outcome, &lease, a.self.Node)
@@ -396,6 +422,9 @@ func (a *Agent) ReadKubelet(now Instant, outcome Outcome, version string) {
 	a.noteRead(k.askedAt, outcome)
 	if outcome == OK || outcome == Missing {
 		k.saw(now, version)
+		if t := a.timing(); a.own.writeOverdue(k.askedAt, t) && now.Since(k.askedAt) < t.Suspect {
+			a.health.writesHeldUp = true
+		}
 	}
 }
 
@@ -403,6 +432,7 @@ func (a *Agent) ReadKubelet(now Instant, outcome Outcome, version string) {
 func (a *Agent) noteRead(sent Instant, outcome Outcome) {
 	if outcome == Failed && sent > a.own.committedAt {
 		a.health.stuck.set(sent, true)
+		a.health.writesHeldUp, a.health.patient = false, false
 	}
 }
 

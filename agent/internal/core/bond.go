@@ -90,6 +90,10 @@ type ownLease struct {
 	// other write of the node can still commit. A read never settles (rule 3).
 	settled bool
 
+	// resumable means that the Lease does not say Fenced, that no write which says so can
+	// still commit, and that the node has not fenced for trouble of its own since it wrote (rule 21).
+	resumable bool
+
 	committed   Stamp
 	committedAt Instant
 	// issued is the highest revision that any write may have carried, and ceiling
@@ -99,7 +103,7 @@ type ownLease struct {
 	passed Revision
 
 	// sentAt is when the request in flight was sent, and write its content. lifts means
-	// that its acknowledgement ends the fence.
+	// that its acknowledgement lets the fence end.
 	sentAt  Instant
 	write   *Lease
 	lifts   bool
@@ -108,6 +112,11 @@ type ownLease struct {
 }
 
 func (l *ownLease) busy() bool { return l.sentAt != 0 }
+
+// writeOverdue reports whether the write in flight should have been answered by then.
+func (l *ownLease) writeOverdue(at Instant, t Timing) bool {
+	return l.write != nil && at.Since(l.sentAt) >= t.Suspect
+}
 
 // reserve keeps the ceiling well ahead of the revisions in use.
 func (l *ownLease) reserve() {

@@ -78,7 +78,7 @@ func (h *podOrders) whileBooting(order Order) Order {
 		return order
 	}
 	held := Order{Pods: map[PodUID]Action{}, Others: Kill}
-	for uid, action := range h.decide(true, 0).Pods {
+	for uid, action := range h.decide(true).Pods {
 		if action == Run {
 			held.Pods[uid] = Run
 		}

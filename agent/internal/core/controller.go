@@ -119,6 +119,7 @@ func (c *Controller) Contact(now Instant) {
 // its Case changes, and from time to time while it is listed.
 func (c *Controller) cases(now Instant) []Case {
 	cases := make([]Case, 0, len(c.marks))
+	surplus := c.surplusTaints()
 	for node := range c.watched {
 		s := c.nodes[node]
 		if s == nil {
@@ -126,7 +127,7 @@ func (c *Controller) cases(now Instant) []Case {
 			continue
 		}
 		tally := s.lease.tally(now, c.nodes)
-		k := c.weigh(now, s, tally)
+		k := c.weigh(now, s, tally, surplus[node])
 		if k.lost(&s.lease) || len(s.lease.Spent) > 0 || c.marks[node] != (Marks{}) {
 			cases = append(cases, k)
 		} else if tally.accusers == 0 {
@@ -142,13 +143,39 @@ func (c *Controller) cases(now Instant) []Case {
 	return cases
 }
 
+// surplusTaints names the nodes that do without their hold-down, so that hold-downs never
+// have half of the cluster tainted. The nodes that are unwell count first, and then those that
+// have fenced most.
+func (c *Controller) surplusTaints() map[NodeName]bool {
+	allowed := max((len(c.nodes)-1)/2, 1)
+	if len(c.marks) <= allowed {
+		return nil
+	}
+	var well []*Lease
+	for node, marks := range c.marks {
+		if s := c.nodes[node]; s == nil || !marks.Tainted {
+			continue
+		} else if s.calm == 0 {
+			allowed--
+		} else {
+			well = append(well, &s.lease)
+		}
+	}
+	slices.SortFunc(well, func(a, b *Lease) int { return cmp.Or(cmp.Compare(b.Fences, a.Fences), cmp.Compare(a.Node, b.Node)) })
+	surplus := map[NodeName]bool{}
+	for i, lease := range well {
+		surplus[lease.Node] = i >= allowed
+	}
+	return surplus
+}
+
 // lost reports whether the node must be tainted, going by the Lease that the Case was made from.
 func (k Case) lost(lease *Lease) bool {
 	return k.Accused != "" || k.revocable || lease.Held || lease.State.stopped() || len(lease.Stuck) > 0
 }
 
 // weigh makes a Case of the evidence on one node.
-func (c *Controller) weigh(now Instant, s *watchedLease, tally tally) Case {
+func (c *Controller) weigh(now Instant, s *watchedLease, tally tally, surplus bool) Case {
 	lease := &s.lease
 	t := lease.Timing
 	k := Case{Node: lease.Node, stamp: lease.Stamp(), marks: c.marks[lease.Node]}
@@ -179,7 +206,9 @@ func (c *Controller) weigh(now Instant, s *watchedLease, tally tally) Case {
 	// reports on a dead node lapse too, for instance during an API outage.
 	s.calm.set(now, k.Accused == "" && lease.well())
 	alive := lease.State == Disarmed || s.since > Instant(s.calm)
-	k.stable = alive && lease.fit() && s.calm.lasted(now, t.HoldDown(lease.Fences))
+	recovered := alive && lease.fit() && s.calm.lasted(now, min(t.HoldDown(0), t.HoldDown(lease.Fences)))
+	k.stable = recovered && (surplus || s.calm.lasted(now, t.HoldDown(lease.Fences)))
+	k.HeldDown = recovered && !k.stable
 	return k
 }
 

@@ -23,15 +23,16 @@
 // promise that a pod never runs twice then rests on these files, in this order:
 //
 //	permit.go, bond.go, peers.go   the node: its permit, its writes, its fence
+//	resume.go                      the end of a fence
 //	juror.go                       grants and votes
 //	controller.go, release.go      the evidence, and what a replica does with it
 //	orders.go, volumes.go          what a fence does to each pod
 //	lifecycle.go, boot.go          arming, standing down, exiting and rebooting
 //	poweroff.go, demands.go        what operators and add-ons may ask
 //
-// A mistake in the others cannot make a pod run twice. oddoneout.go decides on fences for
-// trouble that leaves the permit alive. seating.go chooses the jury. pacing.go and queue.go
-// bound the load on the API. status.go is what people are told.
+// A mistake in the others cannot make a pod run twice. health.go and oddoneout.go decide
+// on fences for trouble that leaves the permit alive. seating.go chooses the jury. pacing.go
+// and queue.go bound the load on the API. status.go is what people are told.
 //
 // # Where each rule is kept
 //
@@ -41,7 +42,7 @@
 //	 2  heartbeats name a committed revision      Agent.heartbeats
 //	 3  obey every record the Lease may hold      Bond.with, Agent.renew, Agent.makeOffer
 //	 4  vote only after a silence                 subject.voteAt, Agent.serve
-//	 5  a vote is final                           jurorState.grant
+//	 5  a vote is final                           jurorState.mayGrant
 //	 6  a vote is on disk first                   jurorState.saved, jurorState.adopt
 //	 7  silence counts from a start or a naming   jurorState.open, subject.name
 //	 8  enough votes on this revision             Lease.tally, Controller.weigh
@@ -57,6 +58,8 @@
 //	18  a volume must be fenceable                Survey.assess, Facts.silenced
 //	19  seal what was promised                    podOrders.decide, podOrders.banSealed
 //	20  an operator's word, after a check         PowerOffCheck.Decide
+//	21  grants end a fence that nobody was told   Agent.countGrants, jurorState.letsResume, Agent.draftHeld
+//	22  thaw only what nobody has replaced        Agent.weighAbsence, Agent.limitPauses
 //
 // The odd one out is found by Agent.oddOneOut and wellRun.covers.
 //

@@ -56,16 +56,17 @@ func TestPausedPodIsKilledOnceItsProbesWouldFail(t *testing.T) {
 	equal(t, "past the limit", action(n.out.Order, "paused"), core.Discard)
 }
 
-func TestRule11FencedNodeAsksNothingAndResumesOnlyByAWrite(t *testing.T) {
+func TestRule11OddOneOutAsksNothingAndResumesOnlyByAWrite(t *testing.T) {
 	n := armed(t)
-	n.isolate()
+	n.api = apiDown
 	n.until("the fence", n.fenced)
-	n.run(beat)
-	equal(t, "the heartbeat's fence", n.sent.Fence, core.ReasonIsolated)
+	n.run(2 * beat)
+	equal(t, "the heartbeat's fence", n.sent.Fence, core.ReasonLeaseLost)
+	equal(t, "it asks to resume", n.sent.Resume, false)
 	n.sent.Fence = ""
 	n.grant(n.sent, "j1", "j2", "j3", "j4")
-	n.run(tick)
-	n.want(core.Fenced, core.ReasonIsolated)
+	n.run(2 * suspect)
+	n.want(core.Fenced, core.ReasonLeaseLost)
 	n.heal()
 	n.run(2 * suspect)
 	n.want(core.Armed, "")
@@ -175,7 +176,7 @@ func TestRule17NodeBackFromABlackoutWritesArmedDirectly(t *testing.T) {
 	n.want(core.Armed, "")
 	equal(t, "wrote Fenced", slices.ContainsFunc(n.writes, func(r core.Record) bool { return r.State == core.Fenced }), false)
 	equal(t, "action", action(n.out.Order, "db"), core.Run)
-	equal(t, "fences, which set the hold-down", n.lease.Fences, 1)
+	equal(t, "fences, which set the hold-down", n.lease.Fences, 0)
 }
 
 func TestNodeThatCannotVerifyItsFenceKeepsItsLeaseMoving(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// This file is the juror's half of the argument (rules 4 to 7). A juror votes only after it
+// This file is the juror's half of the argument (rules 4 to 7 and 21). A juror votes only after it
 // has granted a node nothing for longer than a permit lasts, and it never takes a vote back.
 
 // maxSubjects bounds what a juror remembers of senders that it has no duty to.
@@ -34,6 +34,9 @@ type subject struct {
 	vote Stamp
 	// durable means that the vote would survive a crash, and may be published.
 	durable bool
+	// follows is the node's Lease, if the juror's last read found it armed and not set back.
+	// Otherwise a release may lie behind the node of which no vote is left.
+	follows LeaseUID
 
 	// lease is its Lease as of a read sent at readAt. The juror first saw that
 	// revision at stillSince.
@@ -71,6 +74,10 @@ func (a *Agent) Heartbeat(now Instant, h Heartbeat) Reply {
 		if known := max(s.heard.Revision, s.vote.Revision); known > h.Committed.Revision {
 			reply.Ahead = known
 		}
+		if h.Fence != "" {
+			reply.Willing, reply.SteadyFor = a.juror.letsResume(s, h.Committed), a.steadyFor(now)
+			reply.Revoked = s.lease != nil && s.lease.State == Revoked && s.lease.Stamp().after(h.Committed)
+		}
 	}
 	return reply
 }
@@ -92,13 +99,29 @@ func (d *jurorState) grant(now Instant, h Heartbeat) bool {
 			s.name(now)
 		}
 	}
-	// A vote bars its revision and all before it, whichever Lease they name: a
-	// node that has not yet heard of its new Lease still names the old one (rule 5).
-	if d.recovering || h.Fence != "" || h.Committed.Revision <= s.vote.Revision {
-		return false
+	granted := d.mayGrant(s, h.Committed)
+	if h.Fence != "" {
+		granted = h.Resume && d.letsResume(s, h.Committed)
 	}
-	s.quietSince = now
-	return true
+	if granted {
+		s.quietSince = now
+	}
+	return granted
+}
+
+// mayGrant reports whether no vote stands in the way. A vote bars its revision and all before
+// it, whichever Lease they name: a node that has not yet heard of its new Lease still names
+// the old one (rule 5).
+func (d *jurorState) mayGrant(s *subject, committed Stamp) bool {
+	barred := committed.Revision <= s.vote.Revision
+	return !d.recovering && !barred
+}
+
+// letsResume reports whether the juror would grant a node that has fenced. A running node
+// cannot have been released, but this one can, however long ago (rule 21).
+func (d *jurorState) letsResume(s *subject, committed Stamp) bool {
+	followed := s.follows != "" && s.follows == committed.Lease
+	return d.mayGrant(s, committed) && followed
 }
 
 // serve is the juror's part of a step. It reads the Leases of nodes that it is not
@@ -110,10 +133,17 @@ func (a *Agent) serve(now Instant, out *Output) {
 		return !s.named && now.Since(s.heardAt) > forgetTerms*t.Term
 	})
 	for _, s := range a.juror.subjects {
+		every := s.last.Suspect
 		if now.Since(s.quietSince) < s.last.Suspect {
+			// In a blackout no read would get through, so the juror reads once beforehand.
+			if s.named && s.last.Armed && s.follows != s.heard.Lease && !a.turns.crowded {
+				if s.lease == nil || !s.heard.after(s.lease.Stamp()) {
+					every = t.Renewal
+				}
+				a.read(now, s.node, &s.reads, every, out)
+			}
 			continue
 		}
-		every := s.last.Suspect
 		if !s.named || s.needsNoVote() {
 			every = max(every, t.Renewal)
 		}
@@ -172,7 +202,7 @@ func (d *jurorState) stored() []StoredSubject {
 	var stored []StoredSubject
 	for _, s := range d.subjects {
 		if s.named || s.vote.Revision != 0 {
-			stored = append(stored, StoredSubject{s.node, s.vote})
+			stored = append(stored, StoredSubject{s.node, s.vote, s.follows})
 		}
 	}
 	return stored
@@ -216,7 +246,10 @@ func (s *subject) read(sent, now Instant, outcome Outcome, lease *Lease, me Node
 	if lease != nil && (s.lease == nil || s.lease.Stamp() != lease.Stamp()) {
 		s.stillSince = now
 	}
-	s.lease, s.readAt = lease, sent
+	s.lease, s.readAt, s.follows = lease, sent, ""
+	if lease != nil && lease.State == Armed && !s.heard.after(lease.Stamp()) {
+		s.follows = lease.UID
+	}
 	// A Lease that no longer exists cannot be revoked, so the vote on it is void.
 	// It would otherwise bar a rebuilt node of the same name, which counts from one.
 	replaced := lease != nil && lease.UID != s.vote.Lease
@@ -226,7 +259,7 @@ func (s *subject) read(sent, now Instant, outcome Outcome, lease *Lease, me Node
 	switch {
 	case lease != nil && seatedInAny(me, []Jury{lease.Jury}):
 		s.name(now)
-	case outcome != Unreadable && sent > s.heardAt:
+	case outcome != Unreadable && sent.Since(s.heardAt) >= s.last.Suspect:
 		s.named = false
 	}
 }

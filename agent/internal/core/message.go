@@ -8,8 +8,10 @@ type Heartbeat struct {
 	Echo Echo     `json:"echo"`
 	// Committed is the last revision that the node knows was committed (rule 2).
 	Committed Stamp `json:"committed,omitzero"`
-	// Fence is set while the node is fenced, and then it asks for nothing (rule 11).
-	Fence Reason `json:"fence,omitempty"`
+	// Fence is set while the node is fenced. It then asks for nothing (rule 11), unless
+	// Resume is set too (rule 21).
+	Fence  Reason `json:"fence,omitempty"`
+	Resume bool   `json:"resume,omitempty"`
 	// Named says that the receiver is, or may be, in the node's jury.
 	Named bool `json:"named,omitempty"`
 	// Armed says that the node's pods depend on its permit.
@@ -42,6 +44,13 @@ type Reply struct {
 	// enough, because a juror may be slower to notice a shared outage.
 	CommitAge  time.Duration `json:"commitAgeNs,omitempty"`
 	KubeletAge time.Duration `json:"kubeletAgeNs,omitempty"`
+
+	// The rest is for a node that is fenced. Willing means that the juror would grant it a
+	// permit again, and Revoked that it has read a revocation which the node may not have.
+	Willing bool `json:"willing,omitempty"`
+	Revoked bool `json:"revoked,omitempty"`
+	// SteadyFor is how long it is since the juror was itself cut off. Zero means that it still is.
+	SteadyFor time.Duration `json:"steadyForNs,omitempty"`
 }
 
 // ageOf and proofAt carry an Instant between machines as an age.

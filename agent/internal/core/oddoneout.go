@@ -72,7 +72,7 @@ func (a *Agent) oddOneOut(now Instant) Reason {
 			q.wait, q.proofAfter = t.Term, t.Term
 		default:
 			// Kubelets renew too rarely to give proof at the very end of the wait.
-			q.wait, q.lastSeen = KubeletSilence, a.health.kubelet.lastSeen
+			q.wait, q.lastSeen = KubeletWait, a.health.kubelet.lastSeen
 		}
 		if a.peers.count(jury, func(p *peer) bool { return p.wellRuns[kind].covers(q) }) >= jury.Votes() {
 			return kinds[kind].reason
@@ -144,11 +144,13 @@ const forgiveHoldDowns = 10
 // updateHealth updates what the node knows of its own health.
 func (a *Agent) updateHealth(now Instant) {
 	t, jury := a.timing(), a.offer.Jury
-	if a.own.busy() && now.Since(a.own.sentAt) >= t.Suspect {
+	if a.own.busy() && now.Since(a.own.sentAt) >= t.Suspect && !a.health.patient {
 		a.health.failed(a.own.sentAt)
 	}
 	a.health.set(now, kindKubelet, a.health.kubelet.silent())
 	a.health.set(now, kindGossip, now.Since(max(a.peers.answeredAt(jury), a.startedAt)) >= t.Suspect)
+	cutOff := a.health.ill[kindGossip] != 0 && !a.health.writable()
+	a.health.steady.set(now, !cutOff && !a.fence.reason.lapsed())
 
 	// Jurors with the same trouble are evidence only since it began here.
 	if since := a.health.ill[kindGossip]; since.lasted(now, t.Term) {
@@ -164,6 +166,14 @@ func (a *Agent) updateHealth(now Instant) {
 	if !a.fenced() && now.Since(a.resumedAt) > forgiveHoldDowns*t.HoldDown(a.fences) && a.settling() == "" {
 		a.fences = 0
 	}
+}
+
+// steadyFor is how long it is since the node was last cut off or out of permit, or zero if it is now.
+func (a *Agent) steadyFor(now Instant) time.Duration {
+	if a.onPermit() && now >= a.permitEnd() {
+		return 0
+	}
+	return ageOf(now, Instant(a.health.steady))
 }
 
 // aloneWithoutJury reports whether the jury does not answer, and is not known to share that trouble.
@@ -184,6 +194,9 @@ func (a *Agent) complaint(now Instant, s *subject) Reason {
 			return ReasonIsolated
 		}
 		return ""
+	}
+	if s.last.Fence.lapsed() && a.steadyFor(now) < a.timing().Grace {
+		return "" // They are both coming out of a blackout.
 	}
 	if s.last.Fence != "" {
 		return s.last.Fence
@@ -228,110 +241,4 @@ func (a *Agent) mustShowAPIWorks(now Instant) bool {
 		return l != nil && l.State == Armed && !l.Held && l.Trouble.Has(TroubleGossip) &&
 			now.Since(s.stillSince) < l.Timing.Term && a.health.ill[kindGossip] == 0
 	})
-}
-
-// health is what a node knows of its own API access, gossip and kubelet.
-type health struct {
-	// ill and well say since when the node has had, and has been free of, each kind of trouble.
-	ill, well [troubleKinds]onset
-
-	// stuck lasts from the first attempt on the node's Lease until one is
-	// acknowledged. unanswered is the same, but a refusal ends it too.
-	stuck, unanswered onset
-	// failedAt is when the latest attempt that got no answer in time was sent.
-	failedAt Instant
-	refused  bool
-	// restoredAt is when the last outage longer than a term ended (rule 17).
-	restoredAt Instant
-
-	kubelet kubeletWatch
-}
-
-func (h *health) trouble() Trouble {
-	var t Trouble
-	for a, since := range h.ill {
-		if since != 0 {
-			t |= kinds[a].own
-		}
-	}
-	if h.refused {
-		t |= TroubleRefused
-	}
-	return t
-}
-
-func (h *health) set(now Instant, a troubleKind, ill bool) {
-	h.ill[a].set(now, ill)
-	h.well[a].set(now, !ill)
-}
-
-// writable reports whether the node has no reason to doubt its API access.
-func (h *health) writable() bool { return h.ill[kindAPI] == 0 && !h.refused }
-
-func (h *health) attempt(now Instant) {
-	h.stuck.set(now, true)
-	h.unanswered.set(now, true)
-}
-
-// failed records an attempt that got no answer, or none in time.
-func (h *health) failed(sent Instant) {
-	h.stuck.set(sent, true)
-	h.unanswered.set(sent, true)
-	h.failedAt, h.refused = sent, false
-	h.ill[kindAPI], h.well[kindAPI] = h.unanswered, 0
-}
-
-// answered notes that the API can be reached: it refused a request or committed a write.
-func (h *health) answered(now Instant, refused bool) {
-	h.unanswered, h.refused = 0, refused
-	h.set(now, kindAPI, false)
-}
-
-func (h *health) committed(now Instant, term time.Duration) {
-	if h.stuck.lasted(now, term) {
-		h.restore(now)
-	}
-	h.stuck = 0
-	h.answered(now, false)
-}
-
-// restore starts every wait again. The kubelet gets a fresh start as well: it
-// could not renew during the outage either.
-func (h *health) restore(now Instant) {
-	h.restoredAt = now
-	h.kubelet.restart()
-	for a, since := range h.ill {
-		if since != 0 {
-			h.ill[a] = onset(now)
-		}
-	}
-}
-
-// kubeletWatch follows the kubelet's Lease by reading it. It compares the
-// Lease's versions and never its timestamps, so wall clocks decide nothing.
-type kubeletWatch struct {
-	version string
-	// firstSeen is when a read first returned version, and lastSeen when the
-	// latest read that returned it was sent.
-	firstSeen, lastSeen Instant
-	// renewedAfter is a time after which the kubelet is known to have renewed.
-	renewedAfter Instant
-	askedAt      Instant
-	busy         bool
-}
-
-func (k *kubeletWatch) restart() { k.firstSeen, k.lastSeen = 0, 0 }
-
-func (k *kubeletWatch) saw(now Instant, version string) {
-	switch {
-	case k.firstSeen == 0:
-		k.firstSeen = now
-	case version != k.version:
-		k.firstSeen, k.renewedAfter = now, k.lastSeen
-	}
-	k.version, k.lastSeen = version, k.askedAt
-}
-
-func (k *kubeletWatch) silent() bool {
-	return k.firstSeen != 0 && k.lastSeen.Since(k.firstSeen) >= KubeletSilence
 }

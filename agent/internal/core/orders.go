@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// This file decides what is done to each of the node's pods (rules 12 and 13).
+// This file decides what is done to each of the node's pods (rules 12, 13 and 22).
 
 // orderPods works out what is to be done to each pod, now and if the permit ends.
 func (a *Agent) orderPods(now Instant) {
@@ -23,7 +23,29 @@ func (a *Agent) orderPods(now Instant) {
 		// A pod that has finished is never listed, and may share its queue with one that is.
 		a.orders.banSealed(now)
 	}
-	a.orders.update(now, a.fence.since, a.bond, strict)
+	basis := orderBasis{fenced: a.fenced(), bound: a.bond.Armed, strict: strict}
+	if basis.fenced {
+		a.limitPauses(now.Since(a.fence.since), &basis)
+	}
+	a.orders.update(now, basis, a.bond)
+}
+
+// limitPauses works out which pods may stay paused, and tells of those that no longer may.
+func (a *Agent) limitPauses(paused time.Duration, basis *orderBasis) {
+	h := &a.orders
+	if limit := a.settings.KillAfter; limit > 0 && paused >= limit {
+		a.outdate(ReasonKillAfter)
+	}
+	basis.outdated = a.fence.outdated
+	for _, pod := range h.pods {
+		if pod.PauseLimit < paused {
+			basis.outlasted = max(basis.outlasted, pod.PauseLimit)
+		}
+	}
+	due := func(pod Pod) bool { return basis.overdue(pod) && h.order.action(pod.UID) == Pause }
+	if !basis.outdated && basis.outlasted > h.basis.outlasted && slices.ContainsFunc(h.pods, due) {
+		a.emit(Event{Kind: EventPauseEnded, Reason: ReasonPauseLimit})
+	}
 }
 
 // banMemory is how long a pod stays banned after its last trace. A kubelet that
@@ -35,8 +57,8 @@ type podOrders struct {
 	pods []Pod
 	// synced means that pods has come from the API since the agent started.
 	synced bool
-	// exempt lists the pods that may be spared only once the Lease lists them.
-	exempt []PodUID
+	// exempt lists the pods that may be spared only once the Lease lists them, and tied those that cannot move.
+	exempt, tied []PodUID
 	// survey is the fence's latest, and fencing what follows from it for the pods.
 	survey  Survey
 	fencing fencing
@@ -69,15 +91,23 @@ type podOrders struct {
 
 type orderBasis struct {
 	fenced, bound, strict bool
-	// overdue counts the paused pods that their probes will not forgive.
-	overdue int
+	// outdated means that no pod may stay paused, and outlasted is the longest PauseLimit
+	// that the fence has gone beyond.
+	outdated  bool
+	outlasted time.Duration
+}
+
+func (b orderBasis) overdue(pod Pod) bool {
+	return b.outdated || pod.PauseLimit > 0 && pod.PauseLimit <= b.outlasted
 }
 
 func (h *podOrders) setPods(pods []Pod) {
-	h.pods, h.exempt, h.fencing, h.dirty = pods, nil, h.survey.assess(pods), true
+	h.pods, h.exempt, h.tied, h.fencing, h.dirty = pods, nil, nil, h.survey.assess(pods), true
 	for _, pod := range pods {
 		if exempt := pod.Mode == ModeExempt && !pod.Pinned; exempt || h.fencing.refuses(pod.UID) {
 			h.exempt = append(h.exempt, pod.UID)
+		} else if pod.Tied && pod.movable() {
+			h.tied = append(h.tied, pod.UID)
 		}
 	}
 	slices.Sort(h.exempt)
@@ -89,6 +119,11 @@ func (h *podOrders) known(uid PodUID) bool {
 
 func (h *podOrders) has(mode Mode) bool {
 	return slices.ContainsFunc(h.pods, func(p Pod) bool { return p.Mode == mode })
+}
+
+// pausesAny reports whether the fence keeps some pod paused.
+func (h *podOrders) pausesAny() bool {
+	return slices.ContainsFunc(h.pods, func(p Pod) bool { return p.Mode == ModePause && h.order.action(p.UID) == Pause })
 }
 
 func (h *podOrders) ban(now Instant, uids ...PodUID) {
@@ -130,8 +165,8 @@ func (h *podOrders) spent() []PodUID {
 	return spent
 }
 
-// update brings the orders up to date. fencedAt is zero unless the node is fenced.
-func (h *podOrders) update(now, fencedAt Instant, bond Bond, strict bool) {
+// update brings the orders up to date.
+func (h *podOrders) update(now Instant, basis orderBasis, bond Bond) {
 	if len(h.banned) > 0 {
 		if !h.synced || h.leftovers() || slices.ContainsFunc(h.banned, h.known) {
 			h.tracedAt = now
@@ -142,22 +177,12 @@ func (h *podOrders) update(now, fencedAt Instant, bond Bond, strict bool) {
 
 	h.banNeighbours(now)
 
-	basis := orderBasis{fenced: fencedAt != 0, bound: bond.Armed, strict: strict}
-	var paused time.Duration
-	if basis.fenced {
-		paused = now.Since(fencedAt)
-		for _, pod := range h.pods {
-			if pod.overdue(paused) {
-				basis.overdue++
-			}
-		}
-	}
 	if h.dirty || basis != h.basis || !slices.Equal(bond.Spared, h.spared) || !slices.Equal(bond.Fenceable, h.promised) {
 		h.basis, h.spared, h.promised, h.dirty = basis, bond.Spared, bond.Fenceable, false
-		h.order = h.order.revise(h.restrain(h.whileBooting(h.decide(basis.fenced, paused)), h.restraint))
-		h.onExpiry = h.onExpiry.revise(h.restrain(h.decide(true, paused), h.restraint))
+		h.order = h.order.revise(h.restrain(h.whileBooting(h.decide(basis.fenced)), h.restraint))
+		h.onExpiry = h.onExpiry.revise(h.restrain(h.decide(true), h.restraint))
 		if len(h.restraint.Running) > 0 {
-			h.onLapse = h.onLapse.revise(h.restrain(h.whileBooting(h.decide(basis.fenced, paused)), h.restraint.lapsed()))
+			h.onLapse = h.onLapse.revise(h.restrain(h.whileBooting(h.decide(basis.fenced)), h.restraint.lapsed()))
 		}
 	}
 	if h.current() && h.progress.Verified {
@@ -166,17 +191,13 @@ func (h *podOrders) update(now, fencedAt Instant, bond Bond, strict bool) {
 	h.withhold(now, bond.Timing.Term)
 }
 
-func (p Pod) overdue(paused time.Duration) bool {
-	return p.Mode == ModePause && p.PauseLimit > 0 && paused > p.PauseLimit
-}
-
-func (h *podOrders) decide(fenced bool, paused time.Duration) Order {
+func (h *podOrders) decide(fenced bool) Order {
 	order := Order{Pods: map[PodUID]Action{}}
 	if fenced {
 		order.Others = Discard
 	}
 	for _, pod := range h.pods {
-		action := h.actionFor(pod, fenced, paused)
+		action := h.actionFor(pod, fenced)
 		if action != order.Others {
 			order.Pods[pod.UID] = action
 		}
@@ -193,7 +214,7 @@ func (h *podOrders) decide(fenced bool, paused time.Duration) Order {
 
 // actionFor takes the mildest action that is safe. A pod that can be replaced gives up its
 // volumes at once, unless a seal can keep them until the verdict.
-func (h *podOrders) actionFor(pod Pod, fenced bool, paused time.Duration) Action {
+func (h *podOrders) actionFor(pod Pod, fenced bool) Action {
 	spared := !h.basis.bound || slices.Contains(h.spared, pod.UID) // rule 13
 	kept := spared && h.fencing.refuses(pod.UID)
 	strictStop := pod.Mode == ModeStrict && h.basis.strict
@@ -212,9 +233,9 @@ func (h *podOrders) actionFor(pod Pod, fenced bool, paused time.Duration) Action
 		return Run
 	case pod.HasVolume && mayBeReleased && !sealed:
 		return Discard
-	case pod.Mode == ModePause && !pod.overdue(paused):
+	case pod.Mode == ModePause && !h.basis.overdue(pod):
 		return Pause
-	case pod.movable() && !pod.HasVolume:
+	case pod.movable() && !pod.Tied && !pod.HasVolume:
 		// Its spec may have missed a volume, such as a read-only one that is staged writable.
 		return Discard
 	}

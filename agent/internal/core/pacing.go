@@ -23,10 +23,13 @@ func (a *Agent) readOthers(now Instant, out *Output) {
 
 	k := &a.health.kubelet
 	every = KubeletSilence / 4
-	if a.fences > 0 && !a.kubeletLive() {
+	if a.recentFences() > 0 && !a.kubeletLive() {
 		every = min(every, t.Suspect)
 	}
-	if !k.busy && a.health.writable() && now.Since(k.askedAt) >= every {
+	routine := a.health.writable() && now.Since(k.askedAt) >= every
+	// One read beside a write that is overdue tells a slow webhook from an API that is gone.
+	probe := a.own.writeOverdue(now, t) && !a.own.writeOverdue(k.askedAt, t)
+	if !k.busy && (routine || probe) {
 		k.busy, k.askedAt, out.ReadKubelet = true, now, true
 	}
 }
@@ -165,8 +168,8 @@ func (a *Agent) hasNews(record Record) bool {
 func sameNews(a, b *Record) bool {
 	return a.Self == b.Self && a.State == b.State && a.Reason == b.Reason && a.Detail == b.Detail &&
 		a.offer().equal(b.offer()) && a.Held == b.Held && a.Incomplete == b.Incomplete &&
-		a.WouldFence == b.WouldFence && a.Trouble == b.Trouble && a.Settling == b.Settling &&
-		a.Juror == b.Juror && slices.Equal(a.Spent, b.Spent) && sameVolumeNews(a, b) &&
+		a.WouldFence == b.WouldFence && a.Trouble == b.Trouble && a.Settling == b.Settling && a.Fences <= b.Fences &&
+		a.Juror == b.Juror && slices.Equal(a.Spent, b.Spent) && slices.Equal(a.Tied, b.Tied) && sameVolumeNews(a, b) &&
 		newsIn(a.Reports, b) && newsIn(b.Reports, a)
 }
 

@@ -49,6 +49,10 @@ type peer struct {
 	// answered and granted are when the latest heartbeats that it answered and
 	// granted were sent (rule 1).
 	answered, granted Instant
+	// The next three are what it last told the node while that was fenced. willing is when
+	// the heartbeat was sent that it would have granted. The others are as in a Reply.
+	willing, steadySince Instant
+	sawRevoked           bool
 	// trouble is its own, as of troubleAt.
 	trouble   Trouble
 	troubleAt Instant
@@ -157,6 +161,14 @@ func (p *peer) replied(now Instant, r Reply, t Timing) {
 		return
 	}
 	p.answered, p.fromLease = r.Echo.Sent, false
+	p.willing, p.steadySince, p.sawRevoked = 0, 0, r.Revoked
+	if r.Willing {
+		p.willing = r.Echo.Sent
+	}
+	if r.SteadyFor > 0 {
+		// The juror may have been up for longer than this node's clock has run.
+		p.steadySince = max(proofAt(r.Echo.Sent, r.SteadyFor), 1)
+	}
 	p.renewed, p.stillSince, p.lastSeen, p.out, p.stopped = Stamp{}, 0, 0, false, false
 	p.sign(now, r.Trouble, t.Suspect, [troubleKinds]Instant{
 		kindAPI:     proofAt(r.Echo.Sent, r.CommitAge),
@@ -168,7 +180,7 @@ func (p *peer) replied(now Instant, r Reply, t Timing) {
 // read takes in the Lease of a silent peer. What a Lease says is a sign only
 // when it has been written since the previous read. Otherwise each half of a
 // split would take the other's last good news for health, and both would fence.
-func (p *peer) read(sent, now Instant, outcome Outcome, lease *Lease) {
+func (p *peer) read(sent, now Instant, outcome Outcome, lease *Lease, t Timing) {
 	if sent <= p.answered {
 		return
 	}
@@ -181,7 +193,7 @@ func (p *peer) read(sent, now Instant, outcome Outcome, lease *Lease) {
 		p.stopped = lease.Reason == ReasonStopped
 		if renewed := (Stamp{lease.UID, lease.Renewed}); renewed != p.renewed {
 			if p.lastSeen != 0 {
-				p.wrote(now, lease)
+				p.wrote(now, lease, t)
 			}
 			p.renewed, p.stillSince = renewed, now
 		}
@@ -190,13 +202,15 @@ func (p *peer) read(sent, now Instant, outcome Outcome, lease *Lease) {
 	}
 }
 
-func (p *peer) wrote(now Instant, lease *Lease) {
+func (p *peer) wrote(now Instant, lease *Lease, t Timing) {
 	if !p.fromLease {
 		p.fromLease, p.wellRuns = true, [troubleKinds]wellRun{}
 	}
+	// A juror with a slower profile takes that much longer to notice the same gossip trouble.
+	slower := max(lease.Timing.Suspect-t.Suspect, 0)
 	p.sign(now, lease.Trouble, 2*lease.Timing.Renewal, [troubleKinds]Instant{
 		kindAPI:     p.lastSeen,
-		kindGossip:  p.lastSeen,
+		kindGossip:  p.lastSeen.Add(-slower),
 		kindKubelet: proofAt(p.lastSeen, lease.KubeletAge),
 	})
 }

@@ -1,13 +1,11 @@
 package core
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // This file is the node's half of the argument. An armed node runs its pods only until its
 // permit ends, and only a grant from its jury or an acknowledged write extends the permit
 // (rules 1 to 3). When it ends the node fences, and says so in its Lease (rules 11 and 12).
+// resume.go ends the fence.
 
 // onPermit reports whether the node runs its pods, and must fence if its permit ends.
 func (a *Agent) onPermit() bool { return a.bond.Armed && !a.fenced() }
@@ -24,20 +22,43 @@ func (a *Agent) permitEnd() Instant {
 // expire fences the node if its permit has run out. It runs before anything
 // that could extend the permit, so a permit never has a gap.
 func (a *Agent) expire(now Instant) {
+	a.noteRunning(now)
 	if a.bond.Armed && now >= a.permitEnd() {
-		a.startFence(now, ReasonIsolated)
+		a.startFence(now, a.lapseReason())
 	}
+}
+
+// noteRunning adds up how much of the present permit the agent has spent without running.
+func (a *Agent) noteRunning(now Instant) {
+	t := a.timing()
+	if now.Since(a.extendedAt) < t.Suspect {
+		a.stalled = 0
+	} else if a.ranAt != 0 {
+		a.stalled += max(min(now, a.permitEnd()).Since(a.ranAt)-t.Heartbeat, 0)
+	}
+	a.ranAt = now
+}
+
+// lapseReason says why the permit has run out. An agent that ran too little to notice a
+// lack of grants and to ask again has no cause to blame the network.
+func (a *Agent) lapseReason() Reason {
+	if t := a.timing(); t.Term-a.stalled < t.Suspect+t.Heartbeat {
+		return ReasonStarved
+	}
+	return ReasonIsolated
 }
 
 // heartbeats asks each juror and candidate for a grant. It names only a revision that is
 // known to be committed (rule 2).
 func (a *Agent) heartbeats(now Instant) []Outgoing {
 	wouldBeArmed := a.armedButForDryRun() && a.wouldFence == ""
+	a.fence.asked = a.asksToResume(now)
 	h := Heartbeat{
 		Node:      a.self.Node,
 		Echo:      Echo{a.epoch, now},
 		Committed: a.own.committed,
 		Fence:     a.fence.reason,
+		Resume:    a.fence.asked,
 		Armed:     a.bond.Armed || wouldBeArmed,
 		Trouble:   a.health.trouble(),
 		Suspect:   a.timing().Suspect,
@@ -59,12 +80,12 @@ func (a *Agent) Reply(now Instant, r Reply) {
 	}
 	a.expire(now)
 	peer.replied(now, r, a.timing())
-	a.countGrants()
+	a.countGrants(now)
 	a.own.pass(r.Ahead)
 }
 
 // countGrants extends the permit as far as every jury that binds the node allows.
-func (a *Agent) countGrants() {
+func (a *Agent) countGrants(now Instant) {
 	if !a.bond.Armed {
 		a.extendedAt = max(a.extendedAt, a.peers.grantedAt(a.offer.Jury))
 		return
@@ -76,6 +97,9 @@ func (a *Agent) countGrants() {
 	// Zero is no grant at all. Soon after boot, extendedAt can be before it.
 	if granted != 0 {
 		a.extendedAt = max(a.extendedAt, granted)
+	}
+	if a.fenced() && a.own.resumable && granted > a.fence.since { // rule 21
+		a.permitAgain(now, granted)
 	}
 }
 
@@ -117,7 +141,8 @@ func (a *Agent) renew(now Instant, out *Output) {
 		return
 	}
 	record, lifts := a.draft(now)
-	if due := lifts || a.writeIsDue(now, record); !due || !a.mayWrite(&record) {
+	needed := lifts && !a.permittedAgain(now)
+	if due := needed || a.writeIsDue(now, record); !due || !a.mayWrite(&record) {
 		return
 	}
 
@@ -128,10 +153,16 @@ func (a *Agent) renew(now Instant, out *Output) {
 		if !a.bond.Armed || a.extendedAt > now {
 			a.extendedAt = now
 		}
+		if !a.bond.Armed {
+			a.health.restartWaits(now)
+		}
 		a.bond = a.bond.with(offer)
 	}
 	a.health.attempt(now)
-	out.Write = l.startWrite(now, record, lifts)
+	out.Write, out.WriteTimeout = l.startWrite(now, record, lifts), t.Grace
+	if a.health.patient {
+		out.WriteTimeout = max(t.Grace, SlowWrite)
+	}
 }
 
 // writeIsDue reports whether there is a reason to write the record now.
@@ -176,14 +207,14 @@ func (a *Agent) draft(now Instant) (record Record, lifts bool) {
 		WouldFence: a.wouldFence,
 		Trouble:    a.health.trouble() &^ (TroubleAPI | TroubleRefused),
 		KubeletAge: ageOf(now, a.health.kubelet.renewedAfter),
-		Fences:     a.fences,
+		Fences:     a.recentFences(),
 		Priority:   topPriority(a.orders.pods),
 		Juror:      a.juror.id,
 		Reports:    a.reports(now),
 		Outlook:    a.outlook(now, a.offer.Armed),
 	}
 	held := a.fenced() && !a.mayResume(now)
-	record.Orphaned = a.fence.orphaned
+	record.Orphaned, record.Tied = a.fence.orphaned, a.orders.tied
 	// A promise needs the disk, and taking it back does not.
 	record.Fenceable = intersect(a.offer.Fenceable, a.orders.promises(held))
 	record.Unfenceable, record.Stuck = a.orders.refusals(), a.orders.progress.Stuck
@@ -227,6 +258,8 @@ func (a *Agent) draftHeld(record *Record, lease *Lease) {
 		record.Fenceable = without(record.Fenceable, a.orders.progress.Unsafe)
 	}
 	verifiedByThisPod := lease.State == Fenced && lease.BootID == a.self.BootID && lease.AgentPod == a.self.AgentPod
+	// Fenced needs no votes, so a restarted agent must not resume on grants after it (rule 21).
+	needsWrite := a.disk.guarantees(func(s *Stored) bool { return !s.Resumable })
 	switch {
 	case lease.State == Revoked:
 		record.State, record.Released = Revoked, lease.Released
@@ -234,7 +267,7 @@ func (a *Agent) draftHeld(record *Record, lease *Lease) {
 			// The controller releases only from the boot and agent pod that the Lease names (rule 15).
 			record.BootID, record.NodeUID, record.AgentPod = lease.BootID, lease.NodeUID, lease.AgentPod
 		}
-	case verified, verifiedByThisPod && !a.fence.incomplete:
+	case verified && needsWrite, verifiedByThisPod && !a.fence.incomplete:
 		record.State = Fenced
 	}
 }
@@ -249,6 +282,7 @@ func (a *Agent) Wrote(now Instant, outcome Outcome, uid LeaseUID, version string
 	a.expire(now)
 	lease, before := *l.write, l.lease.Record
 	sent := l.finish()
+	a.health.wroteIn(now.Since(sent), outcome, a.timing())
 	switch outcome {
 	case OK:
 	case Conflict, Missing:
@@ -273,8 +307,9 @@ func (a *Agent) Wrote(now Instant, outcome Outcome, uid LeaseUID, version string
 	a.bond = Bond{}.with(lease.offer())
 	a.extendedAt = max(a.extendedAt, sent) // rule 1
 	a.endBootHold(now, sent)
-	if mayRun := !a.bond.Armed || now < a.permitEnd(); l.lifts && mayRun {
-		a.endFence(now)
+	l.resumable = l.lifts || !a.fenced()
+	if l.lifts && a.fenced() {
+		a.permitAgain(now, sent)
 	}
 	a.announceWrite(&before, &lease.Record)
 }
@@ -348,6 +383,7 @@ type fenceState struct {
 	unverified onset
 	// verified and incomplete say which of those two events has been emitted.
 	verified, incomplete bool
+	comeback
 }
 
 func (a *Agent) fenced() bool { return a.fence.reason != "" }
@@ -357,10 +393,13 @@ func (a *Agent) startFence(now Instant, reason Reason) {
 		return
 	}
 	a.fence = fenceState{reason: reason, since: now}
-	a.fences++
 	a.stableSince = now
-	// Only a write sent from now on may end this fence (rule 11).
+	// Only a request that is sent from now on may end this fence (rule 11).
 	a.own.lifts = false
+	if !reason.lapsed() {
+		a.fences++
+		a.needWrite()
+	}
 	a.emit(Event{Kind: EventFenced, Reason: reason})
 }
 
@@ -379,79 +418,4 @@ func (a *Agent) watchFence(now Instant) {
 		a.emit(Event{Kind: EventIncomplete, Reason: f.reason})
 	}
 	f.verified, f.incomplete = (f.verified || verified) && !incomplete, incomplete
-}
-
-// mayResume reports whether the fenced node's next write may end the fence.
-//
-// A node that merely ran out of permit resumes as soon as it can write. If it is
-// still the odd one out it will fence again, but after a blackout it is not, and
-// writing Fenced would have its pods released for nothing (rule 17).
-func (a *Agent) mayResume(now Instant) bool {
-	lease := &a.own.lease
-	switch {
-	case a.fence.orphaned, lease.State == Revoked && !a.releasedAreGone():
-		return false
-	case a.settings.DryRun:
-		return true
-	case a.requested, a.fence.reason == ReasonKubeletSilent && !a.kubeletLive():
-		return false
-	case a.fence.reason == ReasonMajorityLost || lease.State.stopped():
-		// The node needs its jury back, unless it is going to disarm for lack of one.
-		heard := now.Since(a.peers.answeredAt(a.offer.Jury)) < a.timing().Suspect
-		return heard || a.gossipLost || len(a.offer.Jury) < a.minJury()
-	}
-	return true
-}
-
-// releasedAreGone reports whether the node may leave Revoked (rule 12). It trusts
-// the controller's word that a pod is deleted, not its own view of the API,
-// which may never have shown the pod.
-func (a *Agent) releasedAreGone() bool {
-	lingers := func(p ReleasedPod) bool { return !p.Deleted || slices.Contains(a.orders.progress.Present, p.UID) }
-	return a.orders.current() && !slices.ContainsFunc(a.own.lease.Released, lingers) &&
-		a.disk.guarantees(func(s *Stored) bool { return subset(a.orders.banned, s.Banned) })
-}
-
-func (a *Agent) endFence(now Instant) {
-	a.emit(Event{Kind: EventResumed, Reason: a.fence.reason})
-	if a.fence.reason == ReasonIsolated {
-		// If this was a blackout, the others deserve time to come back (rule 17).
-		a.health.restore(now)
-	}
-	a.fence, a.resumedAt = fenceState{}, now
-}
-
-// settling is what keeps a node that has resumed from being readmitted.
-func (a *Agent) settling() Reason {
-	switch {
-	case len(a.orders.progress.Stuck) > 0:
-		return ReasonSealed
-	case a.orders.leftovers() || len(a.orders.spent()) > 0:
-		return ReasonLeftovers
-	case a.fences > 0 && !a.kubeletLive():
-		return ReasonKubeletSilent
-	}
-	return ""
-}
-
-// orphan handles a Lease that vanished during a fence or the boot hold. Any pod that
-// could have been released under it is taken to have been.
-func (a *Agent) orphan(now Instant) {
-	a.startFence(now, ReasonRevoked)
-	a.fence.orphaned = true
-	for _, pod := range a.orders.pods {
-		if pod.movable() && a.orders.order.action(pod.UID) != Run {
-			a.orders.ban(now, pod.UID)
-		}
-	}
-}
-
-// reconcileOrphan lets a node whose Lease vanished resume again. The new Lease must have
-// been revoked, and the API must know every pod that is left on the node.
-func (a *Agent) reconcileOrphan() {
-	h := &a.orders
-	if a.fence.orphaned && a.own.lease.State == Revoked && h.synced && h.current() &&
-		!slices.ContainsFunc(h.progress.Present, func(uid PodUID) bool { return !h.known(uid) }) {
-		a.fence.orphaned = false
-	}
 }

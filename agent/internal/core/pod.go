@@ -25,6 +25,9 @@ type Pod struct {
 	Pinned bool `json:"pinned,omitempty"`
 	// Owned means that something would recreate the pod if it were deleted.
 	Owned bool `json:"owned,omitempty"`
+	// Tied means that its replacement could run on no other node, as with a local volume.
+	// It is stopped like any other, and never released.
+	Tied bool `json:"tied,omitempty"`
 	// HasVolume means that it has a volume which another node could mount.
 	HasVolume bool `json:"hasVolume,omitempty"`
 	// Priority orders releases.

@@ -313,7 +313,7 @@ func (r *LookResult) cost() int {
 func topPriority(pods []Pod) (top int32) {
 	found := false
 	for _, pod := range pods {
-		if pod.movable() && pod.Mode != ModeExempt && (!found || pod.Priority > top) {
+		if pod.releasable() && (!found || pod.Priority > top) {
 			top, found = pod.Priority, true
 		}
 	}

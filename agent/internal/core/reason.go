@@ -7,12 +7,20 @@ type Reason string
 // Why a node fences.
 const (
 	ReasonIsolated      Reason = "Isolated"      // the permit ran out
+	ReasonStarved       Reason = "Starved"       // the permit ran out while the agent got no time to run
 	ReasonRevoked       Reason = "Revoked"       // it found its Lease revoked
 	ReasonLeaseLost     Reason = "LeaseLost"     // it alone cannot write to the API
 	ReasonMajorityLost  Reason = "MajorityLost"  // it alone is not heard by its jury
 	ReasonKubeletSilent Reason = "KubeletSilent" // its kubelet alone has stopped renewing
 	ReasonPoweredOff    Reason = "PoweredOff"    // an operator vouched for that, and revoked its Lease
 	ReasonRequested     Reason = "Requested"     // an operator or a health checker asked
+)
+
+// Why paused pods are killed, besides ReasonRevoked.
+const (
+	ReasonLongAbsence Reason = "LongAbsence" // the cluster ran on without the node for long enough to release it
+	ReasonPauseLimit  Reason = "PauseLimit"  // their liveness probes would not forgive a longer pause
+	ReasonKillAfter   Reason = "KillAfter"   // the fence has lasted for as long as that setting allows
 )
 
 // Why a node is disarmed.

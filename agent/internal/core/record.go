@@ -82,6 +82,8 @@ type Record struct {
 	Fenceable []PodUID `json:"fenceable,omitempty"`
 	// Unfenceable names the pods for which it cannot. They are in Spared too.
 	Unfenceable []UnfenceablePod `json:"unfenceable,omitempty"`
+	// Tied lists the pods that could run on no other node. They are stopped, and not released.
+	Tied []PodUID `json:"tied,omitempty"`
 	// Stuck names the volumes that stay sealed, because their queues are not proven empty.
 	Stuck []StuckVolume `json:"stuck,omitempty"`
 

@@ -28,8 +28,8 @@ type Case struct {
 	blocked   Reason
 	// mayListMore means that a revocation has stood for long enough to have pods added to it.
 	mayListMore bool
-	// stable means that the hold-down is over.
-	stable bool
+	// stable means that the hold-down is over, and HeldDown that nothing else keeps the node tainted.
+	stable, HeldDown bool
 }
 
 // Facts is what fresh reads say about a node. They are read in the order of the
@@ -40,6 +40,9 @@ type Facts struct {
 	Pods []BoundPod
 	// Lease is nil when it is missing or unreadable.
 	Lease *Lease
+	// RoomNeeded means that a pod has found no node since this one was tainted. It matters
+	// only for a Case that is HeldDown, and may be read at any time.
+	RoomNeeded bool
 }
 
 // NodeFacts is what decisions need to know about a Node.
@@ -166,7 +169,7 @@ func (k Case) mark(f Facts) Marks {
 	case len(lease.Spent) > 0:
 		// The replacements must not land on a filesystem that has been shut down.
 		marks.Tainted, marks.Partitioned = true, cmp.Or(marks.Partitioned, ReasonLeftovers)
-	case k.stable && current && lease.fit():
+	case (k.stable || k.HeldDown && f.RoomNeeded) && current && lease.fit():
 		if marks.Blocklisted {
 			return Marks{Tainted: true, Partitioned: ReasonBlocklisted, Blocklisted: true}
 		}
@@ -192,7 +195,7 @@ func (p *Plan) release(f Facts, mayListMore bool) {
 	p.Evict = f.pods(func(pod BoundPod) bool { return listed(pod) && mayStillWrite(pod) && !pod.Terminating })
 	p.Kept = f.kept()
 	p.Unready = f.pods(func(pod BoundPod) bool {
-		stays := !pod.Owned || slices.ContainsFunc(p.Kept, func(k KeptPod) bool { return k.UID == pod.UID })
+		stays := !pod.Owned || f.tied(pod) || slices.ContainsFunc(p.Kept, func(k KeptPod) bool { return k.UID == pod.UID })
 		return pod.Ready && stays && f.stopped(pod)
 	})
 
@@ -252,7 +255,7 @@ func (f Facts) stopped(pod BoundPod) bool {
 // releasable extends the list with every pod that may be released.
 func (f Facts) releasable(list []ReleasedPod) []ReleasedPod {
 	for _, pod := range f.Pods {
-		if !pod.replaceable() || !f.silenced(pod) || released(list, pod.UID) {
+		if !f.replaceable(pod) || !f.silenced(pod) || released(list, pod.UID) {
 			continue
 		}
 		entry := ReleasedPod{UID: pod.UID, Addresses: pod.Addresses}
@@ -300,8 +303,11 @@ func (r *Record) unfenceable(uid PodUID) (UnfenceablePod, bool) {
 	return UnfenceablePod{}, false
 }
 
-// replaceable reports whether the pod is one that its owner would replace if it were deleted.
-func (pod BoundPod) replaceable() bool { return pod.movable() && pod.live() }
+// replaceable reports whether the pod is one that its owner would replace elsewhere if it were deleted.
+func (f Facts) replaceable(pod BoundPod) bool { return pod.movable() && !f.tied(pod) && pod.live() }
+
+// tied reports whether the pod could run on no other node. For its volumes that is the node's word.
+func (f Facts) tied(pod BoundPod) bool { return pod.Tied || slices.Contains(f.Lease.Tied, pod.UID) }
 
 // silenced reports whether nothing of the pod can take effect outside the node any more,
 // neither from a process nor from the kernel's queues.
@@ -328,7 +334,7 @@ func (f Facts) neverStarted(pod BoundPod) bool {
 func (f Facts) kept() []KeptPod {
 	var kept []KeptPod
 	for _, pod := range f.Pods {
-		if !pod.replaceable() || pod.Mode == ModeExempt || f.silenced(pod) || released(f.Lease.Released, pod.UID) {
+		if !f.replaceable(pod) || pod.Mode == ModeExempt || f.silenced(pod) || released(f.Lease.Released, pod.UID) {
 			continue
 		}
 		if why, found := f.Lease.unfenceable(pod.UID); found {

@@ -19,6 +19,7 @@ const (
 	EventFenced      EventKind = "Fenced"
 	EventVerified    EventKind = "FenceVerified"
 	EventIncomplete  EventKind = "FenceIncomplete"
+	EventPauseEnded  EventKind = "PausedPodsKilled"
 	EventResumed     EventKind = "Resumed"
 	EventWouldFence  EventKind = "WouldFence"
 	EventStrictStop  EventKind = "StrictPodsStopped"
@@ -209,6 +210,7 @@ func Forecast(pod Pod, record Record) Fate {
 		}
 		return Fate{Action: Run, Kept: KeptPod(why)}
 	}
+	pod.Tied = pod.Tied || slices.Contains(record.Tied, pod.UID)
 	// A record does not say which volumes can be sealed. One that can be changes nothing for the pod's processes.
 	processes := pod
 	processes.HasVolume = false
@@ -217,7 +219,7 @@ func Forecast(pod Pod, record Record) Fate {
 	h.spared = h.exempt
 	facts := Facts{Pods: []BoundPod{{Pod: pod}}, Lease: &Lease{Record: record}}
 	facts.Lease.Spared = h.exempt
-	fate := Fate{Action: h.decide(true, 0).action(pod.UID), Released: len(facts.releasable(nil)) > 0}
+	fate := Fate{Action: h.decide(true).action(pod.UID), Released: len(facts.releasable(nil)) > 0}
 	if kept := facts.kept(); len(kept) > 0 {
 		fate.Kept = kept[0]
 	}

@@ -4,7 +4,7 @@ import "slices"
 
 // Stored is what an agent keeps on disk.
 type Stored struct {
-	// BootID says to which boot CommittedAt belongs.
+	// BootID says to which boot the instants belong.
 	BootID BootID `json:"bootID"`
 	// Ceiling is above every revision that the node has sent. Revisions are
 	// reserved in blocks, so that a renewal never waits for the disk.
@@ -17,7 +17,12 @@ type Stored struct {
 	Offer Offer `json:"offer"`
 	Bond  Bond  `json:"bond"`
 
-	Fence Reason `json:"fence,omitempty"`
+	// Resumable means that grants may end a fence in this boot (rule 21).
+	Resumable bool `json:"resumable,omitempty"`
+
+	// Fence is why the node is fenced, which it has been since FencedAt.
+	Fence    Reason  `json:"fence,omitempty"`
+	FencedAt Instant `json:"fencedAtNs,omitempty"`
 	// Orphaned means that the Lease vanished during this fence.
 	Orphaned bool `json:"orphaned,omitempty"`
 	Fences   int  `json:"fences,omitempty"`
@@ -39,12 +44,15 @@ type Stored struct {
 type StoredSubject struct {
 	Node NodeName `json:"node"`
 	Vote Stamp    `json:"vote,omitzero"`
+	// Follows is its Lease, unless a release may lie behind it of which no vote is left (rule 21).
+	Follows LeaseUID `json:"follows,omitempty"`
 }
 
 func (s *Stored) equal(o *Stored) bool {
 	return s.BootID == o.BootID && s.Ceiling == o.Ceiling &&
 		s.Committed == o.Committed && s.CommittedAt == o.CommittedAt &&
 		s.Offer.equal(o.Offer) && s.Bond.equal(o.Bond) &&
+		s.Resumable == o.Resumable && s.FencedAt == o.FencedAt &&
 		s.Fence == o.Fence && s.Orphaned == o.Orphaned && s.Fences == o.Fences && s.Requested == o.Requested &&
 		slices.Equal(s.Pods, o.Pods) && s.Survey.equal(o.Survey) && slices.Equal(s.Banned, o.Banned) &&
 		s.Juror == o.Juror && slices.Equal(s.Subjects, o.Subjects)

@@ -65,9 +65,17 @@ type Timing struct {
 // MinTerm is the shortest Term that any node may use.
 const MinTerm = time.Second
 
-// KubeletSilence is how long the kubelet's Lease may stand still, which is two
-// of its renewals, and then how long the node must be the odd one out.
-const KubeletSilence = 20 * time.Second
+const (
+	// KubeletSilence is how long the kubelet's Lease may stand still, which is two of its renewals.
+	KubeletSilence = 20 * time.Second
+	// KubeletWait is how long the node must then be the odd one out. A healthy kubelet takes
+	// 45 s to give up on a dead apiserver, and up to 10 s pass on either side of that until
+	// it renews. The two waits together outlast those 65 s.
+	KubeletWait = 50 * time.Second
+	// SlowWrite is the longest that a write can take. Webhooks can hold one up for 34 s,
+	// at which the apiserver gives up on it.
+	SlowWrite = 35 * time.Second
+)
 
 // wait is how long after its last extension a permit is certainly over, and the
 // node's pods have stopped.

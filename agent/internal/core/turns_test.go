@@ -25,9 +25,15 @@ func missing(t *testing.T, size, subjects int) *node {
 		n.others[name] = core.Lease{UID: stamp.Lease, Version: "1", Record: core.Record{
 			State: core.Armed, Revision: stamp.Revision, Timing: timing, Jury: core.Jury{{Node: "me", ID: n.lease.Juror}},
 		}}
-		h := n.heartbeatOfX(stamp.Revision)
-		h.Node = name
-		equal(t, "grant", n.Heartbeat(n.now, h).Granted, true)
+	}
+	// After the first round it reads each of their Leases once.
+	for range 2 {
+		n.run(tick)
+		for _, name := range namesOf("x", subjects) {
+			h := n.heartbeatOfX(stamp.Revision)
+			h.Node = name
+			equal(t, "grant", n.Heartbeat(n.now, h).Granted, true)
+		}
 	}
 	return n
 }

@@ -101,7 +101,7 @@ func TestSharedGossipTroubleDisarms(t *testing.T) {
 func TestKubeletSilentFencesTheOddOneOutUntilItRenews(t *testing.T) {
 	n := armed(t)
 	n.kubeletDead = true
-	between(t, "time to the fence", n.until("the fence", n.fenced), 2*core.KubeletSilence, 3*core.KubeletSilence)
+	between(t, "time to the fence", n.until("the fence", n.fenced), 70*time.Second, 80*time.Second)
 	n.run(long)
 	n.want(core.Fenced, core.ReasonKubeletSilent)
 	n.kubeletDead = false
@@ -138,7 +138,7 @@ func TestDryRunTellsItsVerdictAndStopsNothing(t *testing.T) {
 			n.want(core.Disarmed, core.ReasonDryRun)
 			equal(t, "a verdict while healthy", n.told(core.EventWouldFence), false)
 			fault(n)
-			n.survives(time.Minute)
+			n.survives(90 * time.Second)
 			equal(t, "verdict", n.Status(n.now).WouldFence, reason)
 			equal(t, "action", action(n.out.Order, "db"), core.Run)
 			equal(t, "guard", n.out.Guard, core.Guard{})

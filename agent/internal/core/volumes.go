@@ -76,7 +76,7 @@ func (f fencing) refuses(uid PodUID) bool {
 }
 
 // releasable reports whether a fence would stop the pod, and the controller delete it, but for its volumes.
-func (p Pod) releasable() bool { return p.movable() && p.Mode != ModeExempt }
+func (p Pod) releasable() bool { return p.movable() && !p.Tied && p.Mode != ModeExempt }
 
 // assess sorts the pods. A pod that cannot be fenced runs on, and so can in turn keep
 // the pods that share its storage from being fenced.

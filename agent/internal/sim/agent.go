@@ -52,17 +52,18 @@ func (n *node) startAgent(p *pod, standIn bool) {
 	}
 	g.crashes = slices.DeleteFunc(g.crashes, func(at time.Duration) bool { return w.now-at > crashWindow })
 	start := core.Start{
-		Self:     core.Self{Node: n.name, BootID: n.bootID},
-		Settings: n.settings,
-		Epoch:    w.rand.Uint64(),
-		Juror:    core.JurorID(w.unique("juror")),
-		Stored:   n.disk.stored,
-		Guard:    g.post,
-		Held:     g.order,
-		NoPods:   !slices.ContainsFunc(n.pods, func(p *pod) bool { return p.present }),
-		StandIn:  standIn,
-		Crashes:  len(g.crashes),
-		Handover: g.handover,
+		Self:        core.Self{Node: n.name, BootID: n.bootID},
+		Settings:    n.settings,
+		Epoch:       w.rand.Uint64(),
+		Juror:       core.JurorID(w.unique("juror")),
+		Stored:      n.disk.stored,
+		Guard:       g.post,
+		SilentSince: g.postedAt,
+		Held:        g.order,
+		NoPods:      !slices.ContainsFunc(n.pods, func(p *pod) bool { return p.present }),
+		StandIn:     standIn,
+		Crashes:     len(g.crashes),
+		Handover:    g.handover,
 	}
 	if p != nil {
 		start.Self.AgentPod = p.uid
@@ -145,7 +146,7 @@ func (a *agent) step() {
 		a.w.checkFence(n)
 	}
 	g.post, g.order, g.onExpiry, g.fired = out.Guard, out.Order, out.OnExpiry, false
-	g.handover = out.Handover
+	g.handover, g.postedAt = out.Handover, a.now()
 	n.postLapse(out.Lapse)
 	n.fence.enforce(n, out.Order, a)
 	n.watchDeadline()

@@ -22,10 +22,22 @@ const (
 
 var flakes = [...]access{accessOK, accessOK, accessOK, accessOK, accessCut, accessMute, accessLate, accessSlow, accessRefuse}
 
+// webhook is the state of an admission webhook on picket's Leases.
+type webhook string
+
+const (
+	webhookOff  webhook = "off"
+	webhookDead webhook = "dead" // it fails closed
+	webhookSlow webhook = "slow" // it fails open, after webhookTimeout
+
+	webhookTimeout = 10 * sec
+)
+
 // apiServer is the control plane. Its objects are kept beside what they describe.
 type apiServer struct {
-	down bool
-	upAt time.Duration
+	down    bool
+	upAt    time.Duration
+	webhook webhook
 	// backup puts every object back as it was.
 	backup   func()
 	restores int
@@ -89,6 +101,20 @@ func (w *world) request(path *access, timeout time.Duration, serve func() core.O
 			}
 		}
 	})
+}
+
+// requestWrite is request for a write to a Lease, which has to pass the webhook.
+func (w *world) requestWrite(path *access, timeout time.Duration, serve func() core.Outcome, answer func(core.Outcome)) {
+	switch {
+	case w.api.webhook == webhookDead:
+		w.request(path, timeout, func() core.Outcome { return core.Refused }, answer)
+	case w.api.webhook != webhookSlow || !w.reaches(*path):
+		w.request(path, timeout, serve, answer)
+	case timeout <= webhookTimeout:
+		w.after(timeout, func() { answer(core.Failed) })
+	default:
+		w.after(webhookTimeout, func() { w.request(path, timeout-webhookTimeout, serve, answer) })
+	}
 }
 
 // writeLease is a conditional update, or a creation when the version is empty.

@@ -1,6 +1,10 @@
 package sim
 
-import "github.com/picket-dev/picket/agent/internal/core"
+import (
+	"time"
+
+	"github.com/picket-dev/picket/agent/internal/core"
+)
 
 // carryOut starts what a Step asked for.
 func (a *agent) carryOut(out *core.Output) {
@@ -11,7 +15,7 @@ func (a *agent) carryOut(out *core.Output) {
 		a.w.sendHeartbeat(a.node, &out.Heartbeats[i])
 	}
 	if out.Write != nil {
-		a.write(*out.Write)
+		a.write(*out.Write, out.WriteTimeout)
 	}
 	for _, name := range out.Reads {
 		a.read(a.w.node(name))
@@ -53,7 +57,14 @@ func (a *agent) readInstall() {
 }
 
 func (a *agent) request(serve func() core.Outcome, answer func(core.Outcome)) {
-	a.w.request(&a.node.access, a.node.settings.Timing.Grace, func() core.Outcome {
+	a.call(a.w.request, a.node.settings.Timing.Grace, serve, answer)
+}
+
+// requester is [world.request] or [world.requestWrite].
+type requester func(path *access, timeout time.Duration, serve func() core.Outcome, answer func(core.Outcome))
+
+func (a *agent) call(request requester, timeout time.Duration, serve func() core.Outcome, answer func(core.Outcome)) {
+	request(&a.node.access, timeout, func() core.Outcome {
 		a.w.load.agents.add(a.w.now, 1)
 		if !a.admitted() {
 			return core.Refused
@@ -62,10 +73,10 @@ func (a *agent) request(serve func() core.Outcome, answer func(core.Outcome)) {
 	}, func(outcome core.Outcome) { a.input(func() { answer(outcome) }) })
 }
 
-func (a *agent) write(lease core.Lease) {
+func (a *agent) write(lease core.Lease, timeout time.Duration) {
 	n := a.node
 	var stored *core.Lease
-	a.request(func() core.Outcome {
+	a.call(a.w.requestWrite, timeout, func() core.Outcome {
 		outcome := a.w.writeLease(n, lease)
 		if outcome == core.OK {
 			stored, n.rolledBack = n.object.lease, false

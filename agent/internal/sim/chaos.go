@@ -40,6 +40,11 @@ func (a *author) siege() {
 		a.line("controller c1 stop")
 		a.line("controller c2 stall %s", pick(a, stageAny, stageLease, stageOutOfService, stageWrite, stageDelete))
 	}
+	if a.oneIn(3) {
+		// It starts out fenced, and may get its peers back without the API.
+		a.line("isolate %s", v)
+		a.line("run %v", t.Term+a.upTo(t.Term))
+	}
 	for range 8 + a.IntN(14) {
 		juror := a.anyNode()
 		switch a.IntN(18) {
@@ -92,7 +97,9 @@ func (a *author) networkFault() {
 }
 
 func (a *author) apiFault() {
-	switch a.IntN(8) {
+	switch a.IntN(9) {
+	case 8:
+		a.line("webhook %s", pick(a, webhookDead, webhookSlow, webhookOff))
 	case 0:
 		a.line("api down")
 		a.wait(2 * a.timing.Term)

@@ -13,6 +13,8 @@ import (
 var (
 	ErrOverlap     = errors.New("overlap")
 	ErrMassFence   = errors.New("false alarm")
+	ErrHarm        = errors.New("needless harm")
+	ErrStale       = errors.New("stale process")
 	ErrNoFailover  = errors.New("no failover")
 	ErrNoRecovery  = errors.New("no recovery")
 	ErrEarlyReturn = errors.New("early return")
@@ -30,7 +32,7 @@ const (
 type checker struct {
 	broken error
 	// These say what the script's faults must not lead to.
-	noFence, noRelease, noMassFence bool
+	noFence, noRelease, noMassFence, noHarm, noTaint bool
 	// assuming means that the script may leave the documented assumptions, and that
 	// the pods which this touches are not judged.
 	assuming bool
@@ -53,6 +55,9 @@ type standing struct {
 	// picket has had it deleted.
 	listed, learned, released bool
 	releasedAt                time.Duration
+	// starts counts its processes. outlived means that its node was revoked while the present one was paused.
+	starts   int
+	outlived bool
 	// excuse names the assumption that does not hold for it.
 	excuse string
 }
@@ -92,6 +97,34 @@ func (w *world) checkRun(p *pod) {
 	}
 }
 
+// checkThaw demands that no process goes on whose node was given up for lost meanwhile.
+func (w *world) checkThaw(p *pod) {
+	// A restore or a reboot can take the revocation away, as it can from a released pod.
+	if excused := w.assuming && w.api.restores > 0; p.outlived && !excused {
+		w.fail(ErrStale, "%s thaws after %s was revoked", p.uid, p.node.name)
+	}
+}
+
+// checkKill is promise 2. It spares every process whose pod is within its limits, and whose
+// volume can wait for a verdict.
+func (w *world) checkKill(p *pod) {
+	if !w.noHarm || p.process == stopped || p.object.mode != core.ModePause {
+		return
+	}
+	limit := killAfter
+	if p.workload.pauseLimit > 0 {
+		limit = p.workload.pauseLimit
+	}
+	overdue := w.now-p.node.fencedAt >= limit-limit/100
+	stallsAnother := p.storage().sealable() && slices.ContainsFunc(p.node.pods, func(other *pod) bool {
+		return other.present && other.storage().sealable() && p.node.fence.action(other) == core.Run
+	})
+	staysPut := p.workload.bare || p.workload.tied
+	if cannotWait := !staysPut && (p.storage() == directDisk || stallsAnother); !overdue && !cannotWait {
+		w.fail(ErrHarm, "%s is killed on %s", p.uid, p.node.name)
+	}
+}
+
 // checkWrite is promise 1 for the writes that a pod has left in its node's kernel.
 func (w *world) checkWrite(p *pod) {
 	if p.released {
@@ -124,7 +157,12 @@ func (w *world) checkRevoke(n *node, acrossRestore bool) {
 	}
 	t, listed := n.object.lease.Timing, releasedUIDs(n.object.lease)
 	for _, p := range n.pods {
+		// A linked pod's pause is its link's to end.
+		p.outlived = p.outlived || p.process == paused && p.workload.linkEnds == 0
 		if slices.Contains(listed, p.uid) {
+			if p.workload.tied {
+				w.fail(ErrHarm, "%s cannot move, and is released", p.uid)
+			}
 			p.listed = true
 			switch {
 			case acrossRestore:
@@ -208,15 +246,15 @@ func (w *world) answerPages() {
 // expectMoved waits until every pod that can leave the nodes runs elsewhere.
 func (w *world) expectMoved(nodes []*node) {
 	t := nodes[0].settings.Timing
-	limit := 3*core.KubeletSilence + 4*(t.Renewal+t.Grace+t.Term)
+	limit := 2*core.KubeletSilence + core.KubeletWait + 4*(t.Renewal+t.Grace+t.Term)
 	if !w.runUntil(limit, func() bool {
 		return !slices.ContainsFunc(w.workloads, func(l *workload) bool {
 			p := l.current()
 			mayBeKept := l.storage == opaque || l.storage == share && slices.ContainsFunc(w.workloads, func(other *workload) bool {
 				q := other.current()
-				return other.storage == share && (other.bare || q != nil && q.object.mode == core.ModeExempt)
+				return other.storage == share && (other.bare || other.tied || q != nil && q.object.mode == core.ModeExempt)
 			})
-			return !l.bare && !mayBeKept && (p == nil || p.object.mode != core.ModeExempt && (p.process != running || slices.Contains(nodes, p.node)))
+			return !l.bare && l.home == nil && !mayBeKept && (p == nil || p.object.mode != core.ModeExempt && (p.process != running || slices.Contains(nodes, p.node)))
 		})
 	}) {
 		w.fail(ErrNoFailover, "pods have not moved in %v", limit)

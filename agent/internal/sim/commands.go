@@ -18,7 +18,11 @@ func (c *command) do(verb string) {
 	case "cluster":
 		c.cluster()
 	case "pod":
-		l := &workload{bare: c.flag("bare"), mode: core.ModeFence}
+		l := &workload{bare: c.flag("bare"), tied: c.flag("tied"), mode: core.ModePause}
+		picky := c.flag("picky")
+		if c.flag("probed") {
+			l.pauseLimit = probeLimit
+		}
 		for _, kind := range []storage{blockVolume, share, directDisk, opaque} {
 			if c.flag(string(kind)) {
 				l.storage = kind
@@ -30,6 +34,9 @@ func (c *command) do(verb string) {
 			l.mode = c.mode()
 		}
 		if c.err == nil {
+			if l.tied || picky {
+				l.home = on[0]
+			}
 			c.workloads = append(c.workloads, l)
 			c.place(l, on[0])
 		}
@@ -56,7 +63,7 @@ func (c *command) cluster() {
 	w.lazy, w.assuming = c.flag("lazy"), c.flag("assuming")
 	twoNodes := c.flag("two-nodes")
 	size := c.number(maxNodes)
-	settings := core.Settings{Timing: c.timing(), TwoNodes: twoNodes}
+	settings := core.Settings{Timing: c.timing(), TwoNodes: twoNodes, KillAfter: killAfter}
 	zones := []string{""}
 	if c.flag("zones") {
 		zones = strings.Split(c.word(), ",")
@@ -104,7 +111,8 @@ func (c *command) start() {
 }
 
 func (c *command) expect() {
-	switch oneOf(c, "recovery", "moved", "readmitted", "tainted", "running", "stopped", "no-fence", "no-mass-fence", "no-release", "anything") {
+	switch oneOf(c, "recovery", "moved", "readmitted", "tainted", "running", "stopped", "killed", "restarted", "resumed", "forgiven",
+		"no-fence", "no-mass-fence", "no-release", "no-harm", "no-taint", "anything") {
 	case "recovery":
 		c.expectRecovery()
 	case "moved":
@@ -134,6 +142,37 @@ func (c *command) expect() {
 				c.fail(ErrOverlap, "%s runs", p.uid)
 			}
 		})
+	case "killed":
+		c.withPod(c.word(), func(p *pod) {
+			if p.process != stopped {
+				c.fail(ErrStale, "%s has its old process", p.uid)
+			}
+		})
+	case "restarted":
+		c.withPod(c.word(), func(p *pod) {
+			switch {
+			case p != p.workload.pods[0]:
+				c.fail(ErrHarm, "%s was deleted", p.workload.pods[0].uid)
+			case p.starts < 2:
+				c.fail(ErrStale, "%s has its old process", p.uid)
+			}
+		})
+	case "resumed":
+		c.each(func(n *node) {
+			if n.guard.post.Fenced || n.guard.fired {
+				c.fail(ErrNoRecovery, "%s is still fenced", n.name)
+			}
+		})
+	case "forgiven":
+		c.each(func(n *node) {
+			if lease := n.object.readable(); lease != nil && lease.Fences > 0 {
+				c.fail(ErrMassFence, "%s has a hold-down", n.name)
+			}
+		})
+	case "no-harm":
+		c.noHarm = true
+	case "no-taint":
+		c.noTaint = true
 	case "no-fence":
 		c.noFence = true
 	case "no-mass-fence":
@@ -141,7 +180,7 @@ func (c *command) expect() {
 	case "no-release":
 		c.noRelease = true
 	default:
-		c.noFence, c.noMassFence, c.noRelease = false, false, false
+		c.noFence, c.noMassFence, c.noRelease, c.noHarm, c.noTaint = false, false, false, false, false
 	}
 }
 
@@ -170,7 +209,7 @@ func (c *command) controller() {
 func (w *world) heal() {
 	w.net = network{spare: w.net.spare}
 	w.apiUp()
-	w.uninstalled = false
+	w.uninstalled, w.api.webhook = false, webhookOff
 	for _, l := range w.workloads {
 		l.linkEnds = 0
 	}

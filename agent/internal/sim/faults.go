@@ -58,6 +58,8 @@ func (c *command) breakNetwork(verb string) bool {
 		net.loss = c.number(100)
 	case "jitter":
 		net.jitter = c.duration()
+	case "webhook":
+		c.api.webhook = oneOf(c, webhookOff, webhookDead, webhookSlow)
 	case "api":
 		switch {
 		case c.flag("down"):

@@ -22,7 +22,7 @@ type author struct {
 
 // Generate writes the script for a seed. Of ten seeds, four mix any faults, two
 // keep a node on the edge of its release, two
-// have faults that all nodes share, one has a blackout, and one has a node that
+// have faults that all nodes share, one has a blackout or a blip, and one has a node that
 // must lose its pods.
 func Generate(seed uint64) string {
 	a := &author{Rand: rand.New(rand.NewPCG(seed, 2))}
@@ -35,7 +35,7 @@ func Generate(seed uint64) string {
 		a.shared()
 	case 3:
 		a.cluster(3)
-		a.blackout()
+		pick(a, a.blackout, a.blackout, a.blip)()
 	case 4, 5:
 		a.cluster(2)
 		a.siege()
@@ -121,14 +121,14 @@ func (a *author) cluster(least int) {
 	if a.oneIn(4) {
 		a.line("systemd %s", pick(a, "all", a.victim))
 	}
-	a.line("pod a %s", a.victim)
+	a.line("pod a %s%s", a.victim, pick(a, "", "", " fence", " probed"))
 	a.line("pod b %s %s%s", a.victim, a.mode(), pick(a, "", " volume", " volume", " share", " disk"))
-	a.line("pod c %s %s%s", pick(a, a.victim, a.anyNode()), a.mode(), pick(a, "", " volume", " share", " opaque", " bare"))
+	a.line("pod c %s %s%s", pick(a, a.victim, a.anyNode()), a.mode(), pick(a, "", " volume", " share", " opaque", " bare", " tied", " tied disk"))
 	a.line("start")
 }
 
 func (a *author) mode() core.Mode {
-	return pick(a, core.ModeFence, core.ModeStrict, core.ModePause, core.ModeExempt)
+	return pick(a, core.ModeFence, core.ModeStrict, core.ModePause, core.ModePause, core.ModeExempt)
 }
 
 // failover keeps one node in trouble until its pods have moved.
@@ -145,6 +145,9 @@ func (a *author) failover() {
 		a.line("expect recovery")
 	}
 	fault := pick(a, "isolate", "isolate", "split", "api cut", "api mute", "kubelet stop", "power-off", "hang", "drop all", "request")
+	if fault == "isolate" && a.oneIn(4) {
+		a.line("webhook slow")
+	}
 	a.line("%s %s", fault, a.victim)
 	if fault == "isolate" && a.oneIn(2) {
 		a.wait(2 * a.timing.Term)

@@ -13,6 +13,7 @@ const timeToStop = 250 * ms
 // guard is the guard process and its record on the tmpfs.
 type guard struct {
 	post            core.Guard
+	postedAt        core.Instant
 	order, onExpiry core.Order
 	lapse           core.Lapse
 	handover        core.Handover
@@ -124,6 +125,7 @@ func (f *fence) pass(n *node) {
 			p.process = paused
 			n.w.say(n.name, "pod %s is frozen", p.uid)
 		case action >= core.Kill:
+			n.w.checkKill(p)
 			p.halt("is killed")
 		}
 		if p.storage() != "" {

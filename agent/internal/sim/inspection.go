@@ -33,7 +33,11 @@ func (s *inspection) do(at stage, serve func() core.Outcome, next func()) {
 		s.backlog = append(s.backlog, func() { s.do(at, serve, next) })
 		return
 	}
-	s.w.request(s.access, 5*sec, func() core.Outcome {
+	request, timeout := s.w.request, 5*sec
+	if at == stageWrite {
+		request, timeout = s.w.requestWrite, core.SlowWrite
+	}
+	request(s.access, timeout, func() core.Outcome {
 		s.w.load.replicas.add(s.w.now, realRequests[at])
 		return serve()
 	}, func(outcome core.Outcome) {
@@ -76,8 +80,11 @@ func (s *inspection) readPods() {
 	s.do(stagePods, func() core.Outcome {
 		for _, p := range s.node.pods {
 			if p.object.exists {
+				// A replica does not look up which volumes are local.
+				facts := p.facts()
+				facts.Tied = facts.Tied && !facts.HasVolume
 				s.facts.Pods = append(s.facts.Pods, core.BoundPod{
-					Pod: p.facts(), Volumes: p.volumes(), Attachable: p.volumes(), Pending: !p.object.inUse, Terminating: p.object.terminating,
+					Pod: facts, Volumes: p.volumes(), Attachable: p.volumes(), Pending: !p.object.inUse, Terminating: p.object.terminating,
 				})
 			}
 		}
@@ -87,7 +94,7 @@ func (s *inspection) readPods() {
 
 func (s *inspection) readLease() {
 	s.do(stageLease, func() core.Outcome {
-		s.facts.Lease = s.node.object.readable()
+		s.facts.Lease, s.facts.RoomNeeded = s.node.object.readable(), s.look.HeldDown && s.w.roomNeeded()
 		return core.OK
 	}, s.decide)
 }
@@ -111,6 +118,9 @@ func (s *inspection) decide() {
 			return core.Conflict
 		}
 		s.w.tellMarks(s.name, s.node, s.plan.Marks)
+		if s.plan.Marks.Tainted && s.w.noTaint {
+			s.w.fail(ErrMassFence, "%s is tainted", s.node.name)
+		}
 		o.marks, o.version, s.node.taintedIn = s.plan.Marks, s.w.unique(""), s.facts.Node.BootID
 		s.node.detach()
 		s.w.changed(s.node)

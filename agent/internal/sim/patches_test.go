@@ -3,7 +3,7 @@ package sim
 // oddOneOut stands for the rules of that section, which have no numbers.
 const (
 	oddOneOut = 0
-	lastRule  = 20
+	lastRule  = 22
 )
 
 // mutant breaks one rule of docs/protocol.md, or one part of it.
@@ -42,7 +42,7 @@ var mutants = []mutant{
 		in("juror.go", "from := s.quietSince", "OLD; if BROKEN { from = from.Add(-l.Timing.Term / 2) }"),
 	}},
 	{5, "grant-after-vote", "jurors-take-turns", ErrOverlap, []patch{
-		in("juror.go", "h.Committed.Revision <= s.vote.Revision", "!BROKEN && OLD"),
+		in("juror.go", "committed.Revision <= s.vote.Revision", "!BROKEN && OLD"),
 	}},
 	{6, "publish-before-storing", "vote-on-a-hung-disk", ErrOverlap, []patch{
 		in("juror.go", "s.vote, s.durable = s.lease.Stamp(), false", "s.vote, s.durable = s.lease.Stamp(), BROKEN"),
@@ -67,7 +67,7 @@ var mutants = []mutant{
 		in("permit.go", "verified := a.orders.verified()", "OLD || BROKEN"),
 	}},
 	{11, "grants-while-fenced", "lease-lost", ErrNoFailover, []patch{
-		in("juror.go", `h.Fence != "" ||`, "!BROKEN && OLD"),
+		in("juror.go", "granted = h.Resume &&", "granted = BROKEN && granted || h.Resume &&"),
 	}},
 	{11, "release-the-disarmed", "dry-run", ErrOverlap, []patch{
 		in("juror.go", "l.State != Armed", "!BROKEN && OLD"),
@@ -75,7 +75,7 @@ var mutants = []mutant{
 	}},
 	{12, "run-released-pods", "kubelet-hears-late", ErrOverlap, []patch{
 		in("orders.go", "if !subset(uids, h.banned) {", "if !BROKEN && !subset(uids, h.banned) {"),
-		in("permit.go", "func (a *Agent) releasedAreGone() bool {", "OLD; if BROKEN { return true }"),
+		in("resume.go", "func (a *Agent) releasedAreGone() bool {", "OLD; if BROKEN { return true }"),
 	}},
 	{13, "release-spared-pods", "exempt-no-more", ErrOverlap, []patch{
 		in("release.go", "!slices.Contains(f.Lease.Spared, pod.UID)", "(BROKEN || OLD)"),
@@ -121,7 +121,7 @@ var mutants = []mutant{
 		in("record.go", "return s.Lease == other.Lease", "return !BROKEN && s.Lease == other.Lease"),
 	}},
 	{16, "missing-lease-lifts-the-hold", "deleted-lease", ErrOverlap, []patch{
-		in("permit.go", "func (a *Agent) orphan(now Instant) {", "OLD; if BROKEN { return }"),
+		in("resume.go", "func (a *Agent) orphan(now Instant) {", "OLD; if BROKEN { return }"),
 	}},
 	{16, "forget-a-lost-lease-with-the-disk", "lease-and-disk-lost", ErrOverlap, []patch{
 		in("permit.go", "lease.Orphaned && a.juror.recovering", "OLD && !BROKEN"),
@@ -169,6 +169,63 @@ var mutants = []mutant{
 	{20, "ignore-the-jurors", "not-powered-off", ErrOverlap, []patch{
 		in("poweroff.go", "heard.Kind != 0", "!BROKEN && OLD"),
 	}},
+	{21, "resume-only-by-a-write", "blackout-webhook", ErrMassFence, []patch{
+		in("permit.go", "a.fenced() && a.own.resumable &&", "!BROKEN && OLD"),
+	}},
+	{21, "vote-while-writes-fail", "blackout-webhook", ErrMassFence, []patch{
+		in("juror.go", "case a.health.writable() &&", "case (BROKEN || a.health.writable()) &&"),
+		in("pacing.go", "!busy && a.health.writable()", "!busy && (BROKEN || a.health.writable())"),
+	}},
+	{21, "resume-whatever-became-of-the-lease", "resume-after-a-lost-lease", ErrOverlap, []patch{
+		in("juror.go", "followed := ", "followed := BROKEN || "),
+	}},
+	{21, "say-fenced-before-storing", "resume-after-fenced", ErrOverlap, []patch{
+		in("permit.go", "needsWrite := ", "needsWrite := BROKEN || "),
+	}},
+	{21, "ask-without-hearing", "one-way", ErrNoFailover, []patch{
+		in("resume.go", "return !slices.ContainsFunc(a.bond.Juries", "return BROKEN || !slices.ContainsFunc(a.bond.Juries"),
+	}},
+	{22, "thaw-after-a-revocation", "local-volume", ErrStale, []patch{
+		in("resume.go", "if a.own.lease.State == Revoked || f.orphaned || toldSo {", "if !BROKEN && (a.own.lease.State == Revoked || f.orphaned || toldSo) {"),
+	}},
+	{22, "thaw-after-a-long-absence", "pause", ErrStale, []patch{
+		in("resume.go", "2*v.missed > v.answered", "!BROKEN && OLD"),
+	}},
+	{22, "ignore-the-jurors-word", "told-of-the-revocation", ErrStale, []patch{
+		in("peers.go", "0, 0, r.Revoked", "OLD && !BROKEN"),
+	}},
+	{22, "pause-for-ever", "switch-reboot", ErrStale, []patch{
+		in("orders.go", "limit > 0 && paused >= limit", "!BROKEN && OLD"),
+	}},
+	{22, "restart-after-shared-trouble", "switch-reboot", ErrHarm, []patch{
+		in("resume.go", "steadyThroughout := ", "steadyThroughout := BROKEN || "),
+		in("oddoneout.go", "return ageOf(now, Instant(a.health.steady))", "if BROKEN { return 1 }; OLD"),
+	}},
+	{22, "release-what-cannot-move", "local-volume", ErrHarm, []patch{
+		in("release.go", "pod.movable() && !f.tied(pod)", "pod.movable() && (BROKEN || !f.tied(pod))"),
+		in("volumes.go", "p.movable() && !p.Tied", "p.movable() && (BROKEN || !p.Tied)"),
+	}},
+	{17, "report-after-a-blackout", "slow-to-hear-again", ErrMassFence, []patch{
+		in("oddoneout.go", "s.last.Fence.lapsed() &&", "!BROKEN && OLD"),
+	}},
+	{17, "hold-down-after-a-blackout", "switch-reboot", ErrMassFence, []patch{
+		in("resume.go", "a.fence.reason.lapsed() && a.fence.alone", "a.fence.reason.lapsed() && (BROKEN || a.fence.alone)"),
+	}},
+	{17, "slow-write-is-an-outage", "slow-webhook", ErrNoFailover, []patch{
+		in("agent.go", "a.health.writesHeldUp = true", "a.health.writesHeldUp = !BROKEN"),
+	}},
+	{oddOneOut, "impatient-with-the-kubelet", "kubelet-connection", ErrMassFence, []patch{
+		in("oddoneout.go", "q.wait, q.lastSeen = KubeletWait, a.health.kubelet.lastSeen", "OLD; if BROKEN { q.wait = KubeletSilence }"),
+	}},
+	{oddOneOut, "wait-from-before-arming", "arm-after-kubelet", ErrMassFence, []patch{
+		in("permit.go", "a.health.restartWaits(now)", "if !BROKEN { OLD }"),
+	}},
+	{oddOneOut, "hold-down-most-nodes", "hold-downs", ErrNoRecovery, []patch{
+		in("controller.go", "(surplus ||", "(surplus && !BROKEN ||"),
+	}},
+	{oddOneOut, "hold-down-without-room", "room-needed", ErrNoRecovery, []patch{
+		in("release.go", "k.HeldDown && f.RoomNeeded", "OLD && !BROKEN"),
+	}},
 	{oddOneOut, "never-odd", "lease-lost", ErrNoFailover, []patch{
 		in("oddoneout.go", "if since == 0 || !canJudge {", "if BROKEN || since == 0 || !canJudge {"),
 	}},
@@ -185,7 +242,7 @@ var mutants = []mutant{
 		in("oddoneout.go", "start := max(q.since, a.from)", "OLD; if BROKEN { start = q.since }"),
 	}},
 	{oddOneOut, "believe-an-old-lease", "old-lease-is-no-news", ErrMassFence, []patch{
-		in("peers.go", "p.lastSeen = sent", "if BROKEN { p.lastSeen = sent; p.wrote(now, lease) }; OLD"),
+		in("peers.go", "p.lastSeen = sent", "if BROKEN { p.lastSeen = sent; p.wrote(now, lease, lease.Timing) }; OLD"),
 	}},
 	{oddOneOut, "refusal-is-no-answer", "refused-alone", ErrMassFence, []patch{
 		in("permit.go", "if outcome == Refused {", "if outcome == Refused && !BROKEN {"),

@@ -15,8 +15,12 @@ type workload struct {
 	// storage is empty for a workload with no volume.
 	storage storage
 	// A bare workload's pod has no owner.
-	bare     bool
-	priority int32
+	bare bool
+	// home is the only node on which it can run, if there is one. tied means that its pods say so.
+	home       *node
+	tied       bool
+	priority   int32
+	pauseLimit time.Duration
 	// linkEnds is the end of its permit from another cluster, or zero if it needs none.
 	linkEnds time.Duration
 	pods     []*pod
@@ -73,6 +77,7 @@ func (p *pod) facts() core.Pod {
 	facts := core.Pod{UID: p.uid, Mode: p.object.mode, Pinned: p.workload == nil, Owned: true}
 	if l := p.workload; l != nil {
 		facts.Owned, facts.Priority, facts.HasVolume = !l.bare, l.priority, l.storage != ""
+		facts.Tied, facts.PauseLimit = l.tied, l.pauseLimit
 	}
 	return facts
 }
@@ -85,6 +90,11 @@ func (p *pod) volumes() []core.VolumeName {
 }
 
 func (p *pod) run(how string) {
+	if p.process == paused {
+		p.node.w.checkThaw(p)
+	} else {
+		p.starts, p.outlived = p.starts+1, false
+	}
 	p.process, p.queued = running, p.storage() != ""
 	if p.queued && !p.started {
 		p.started = true
@@ -153,7 +163,7 @@ func (w *world) reconcile() {
 	}
 	for _, l := range w.workloads {
 		if l.current() == nil {
-			if n := w.schedule(); n != nil {
+			if n := w.schedule(l); n != nil {
 				w.place(l, n)
 			}
 		}
@@ -176,14 +186,20 @@ func (n *node) detach() {
 	}
 }
 
+// roomNeeded reports whether some workload waits for a node.
+func (w *world) roomNeeded() bool {
+	return w.fleet == nil && slices.ContainsFunc(w.workloads, func(l *workload) bool { return l.current() == nil && w.schedule(l) == nil })
+}
+
 // schedule picks the untainted node with the fewest pods.
-func (w *world) schedule() *node {
+func (w *world) schedule(l *workload) *node {
 	if w.fleet != nil {
 		return w.fleet.schedule()
 	}
 	var best *node
 	for _, n := range w.nodes {
-		if n.object.uid != "" && !n.object.marks.Tainted && (best == nil || len(n.bound()) < len(best.bound())) {
+		fits := l.home == nil || l.home == n
+		if fits && n.object.uid != "" && !n.object.marks.Tainted && (best == nil || len(n.bound()) < len(best.bound())) {
 			best = n
 		}
 	}

@@ -19,7 +19,7 @@ func (a *author) shared() {
 		a.wait(t.Term)
 	}
 	for range 1 + a.IntN(2) {
-		switch a.IntN(17) {
+		switch a.IntN(18) {
 		case 12:
 			a.staggered("api "+string(pick(a, accessCut, accessMute, accessRefuse))+" %s", t.Suspect)
 			a.wait(3 * t.Grace)
@@ -39,6 +39,9 @@ func (a *author) shared() {
 			a.line("expect no-mass-fence")
 			a.line("api flaky all")
 			a.wait(4 * t.Grace)
+		case 17:
+			a.line("webhook %s", pick(a, webhookDead, webhookSlow))
+			a.wait(4 * t.Grace)
 		case 16:
 			a.line("loss 20%%")
 		case 0, 1:
@@ -57,7 +60,7 @@ func (a *author) shared() {
 			}
 		case 5:
 			a.line("kubelet stop all")
-			a.wait(3 * core.KubeletSilence)
+			a.wait(2 * (core.KubeletSilence + core.KubeletWait))
 		case 6:
 			a.line("%s %s", pick(a, "rollout", "crash", "wipe", "crash-loop", "signal", "force-delete", "disarm"), a.some())
 		case 7:
@@ -95,10 +98,22 @@ func (a *author) staggered(format string, spread time.Duration) {
 	}
 }
 
-// blackout cuts every link, and mends them node by node within the grace.
+// blip cuts one node for long enough to fence, and not to be released.
+func (a *author) blip() {
+	t := profiles["lenient"]
+	a.line("profile lenient %s", a.victim)
+	a.line("run %v", t.Renewal)
+	a.line("expect no-release")
+	a.line("expect no-harm")
+	a.line("isolate %s", a.victim)
+	a.line("run %v", t.Term+a.upTo(t.Margin-3*t.Heartbeat))
+}
+
+// blackout cuts every link, and mends them node by node within the grace. Often no write gets through even then.
 func (a *author) blackout() {
 	t := a.timing
 	a.line("expect no-release")
+	a.line("expect no-harm")
 	a.line("cut all all")
 	a.line("api cut all")
 	a.line("controller c2 api cut")
@@ -110,6 +125,7 @@ func (a *author) blackout() {
 		a.line("crash %s", a.some())
 		a.line("run %v", t.Term)
 	}
+	a.line("%s", pick(a, "webhook off", "webhook off", "webhook dead", "webhook slow", "api down"))
 	a.line("controller c2 api ok")
 	var back []string
 	for _, i := range a.Perm(a.size) {
@@ -118,5 +134,8 @@ func (a *author) blackout() {
 		a.line("mend n%d %s", i+1, strings.Join(back, ","))
 		a.wait(t.Grace / time.Duration(a.size))
 	}
-	a.line("run %v", t.Grace+t.Term)
+	a.line("run %v", t.Term)
+	a.line("expect resumed all")
+	a.line("run %v", t.Grace)
+	a.line("expect forgiven all")
 }

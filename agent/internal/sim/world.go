@@ -13,13 +13,20 @@ import (
 // maxNodes bounds the cluster of a script. A [Fleet] may be of any size.
 const maxNodes = 9
 
-// profiles holds the shipped timings, and two for random runs. Those two have the
-// fewest heartbeats and the least margin that the config allows.
+const (
+	// killAfter is the shipped setting, and probeLimit the pause that a probed pod can bear.
+	killAfter  = 5 * time.Minute
+	probeLimit = 19 * sec
+)
+
+// profiles holds the shipped timings, and three of the simulator's own. coarse and brisk have the
+// fewest heartbeats and the least margin that the config allows. lenient has time for a blip.
 var profiles = map[string]core.Timing{
 	"fast":    {Term: 2 * sec, Margin: 500 * ms, Heartbeat: 200 * ms, Suspect: 600 * ms, Renewal: 4 * sec, Grace: 4 * sec},
 	"default": {Term: 5 * sec, Margin: sec, Heartbeat: 500 * ms, Suspect: 1500 * ms, Renewal: 10 * sec, Grace: 10 * sec},
 	"relaxed": {Term: 30 * sec, Margin: 3 * sec, Heartbeat: 3 * sec, Suspect: 9 * sec, Renewal: 10 * sec, Grace: 20 * sec},
 	"coarse":  {Term: 9 * sec, Margin: 340 * ms, Heartbeat: 1500 * ms, Suspect: 3 * sec, Renewal: 10 * sec, Grace: 10 * sec},
+	"lenient": {Term: 5 * sec, Margin: 6 * sec, Heartbeat: 500 * ms, Suspect: 1500 * ms, Renewal: 10 * sec, Grace: 10 * sec},
 	"brisk":   {Term: 3 * sec, Margin: 280 * ms, Heartbeat: 500 * ms, Suspect: sec, Renewal: 5 * sec, Grace: 5 * sec},
 }
 

@@ -18,6 +18,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods, namespaces]
     verbs: [list, watch]
+  # A pod whose volume only this node can use is never released.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

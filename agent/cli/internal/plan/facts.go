@@ -115,21 +115,28 @@ func (f facts) forecast(object *corev1.Pod) subject {
 	s := subject{object: object, volumes: f.volumes[object.UID]}
 	s.Pod, s.source = f.policy.Classify(object, f.labels[object.Namespace])
 	s.disks = s.storage()
+	s.Tied = s.Tied || slices.ContainsFunc(s.volumes, func(v *corev1.PersistentVolume) bool {
+		lasts := v.Spec.ClaimRef != nil && slices.Contains(pods.LastingClaims(object), v.Spec.ClaimRef.Name)
+		return lasts && pods.Local(v, object.Spec.NodeName)
+	})
 
 	said := core.Record{Fenceable: f.record.Fenceable, Unfenceable: f.record.Unfenceable}
 	listed := slices.Contains(said.Fenceable, s.UID) || slices.ContainsFunc(said.Unfenceable, func(p core.UnfenceablePod) bool { return p.UID == s.UID })
 	// A pod that an armed node does not list is kept. A node that is not armed has not
 	// examined its volumes yet, so they are estimated.
 	silent := f.record.State == "" || f.record.State == core.Disarmed
-	if s.estimated = s.HasVolume && !listed && silent; s.estimated {
+	if s.estimated = s.HasVolume && !s.Tied && !listed && silent; s.estimated {
 		said = s.estimate()
 	}
 	s.Fate = core.Forecast(s.Pod, said)
-	if s.Action == core.Pause && s.writesBy(directDisk) {
+	if s.Action == core.Pause && s.givesUpDisks() && s.writesBy(directDisk) {
 		s.Action = core.Discard
 	}
 	return s
 }
+
+// givesUpDisks reports whether the pod could be replaced elsewhere. Only then are its volumes sealed or shut down.
+func (s subject) givesUpDisks() bool { return s.Owned && !s.Pinned && !s.Tied }
 
 // estimate is what an agent would most likely say of the pod's volumes, going by the API.
 func (s subject) estimate() core.Record {

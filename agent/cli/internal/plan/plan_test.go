@@ -40,9 +40,10 @@ func pod(t *testing.T, name, owner, mode, spec string) *corev1.Pod {
 	return p
 }
 
-// cluster has the nodes a and b, with two CPUs each.
+// cluster has the nodes a and b, with two CPUs each, and the defaultMode fence.
 func cluster(all ...*corev1.Pod) facts {
 	f := facts{standing: standing.Node{Name: "a", Protected: true}, timing: config.Default().Timing, policy: pods.Policy{Config: config.Default()}, pods: all}
+	f.policy.Config.DefaultMode = core.ModeFence
 	for _, name := range []string{"a", "b"} {
 		f.nodes = append(f.nodes, &corev1.Node{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"host": name}},
@@ -100,7 +101,10 @@ func TestWhatBecomesOfAPod(t *testing.T) {
 		{"StatefulSet", "", claim, disk + ", accessModes: [ReadWriteMany]", "killed, replaced [NetworkVolume]"},
 		{"StatefulSet", "", claim, "csi: {driver: nfs.csi.k8s.io}", "killed, replaced [NetworkVolume]"},
 		{"StatefulSet", "", readOnly, "csi: {driver: nfs.csi.k8s.io}", "killed, replaced []"},
-		{"StatefulSet", "", claim, local, "killed, replaced [HostData NoRoom]"},
+		{"StatefulSet", "pause", claim, local, "paused, waits for the node [CannotMove]"},
+		{"StatefulSet", "pause", claim, `fc: {wwids: [x]}, ` + strings.TrimPrefix(local, "local: {path: /d}, "), "paused, waits for the node [CannotMove]"},
+		{"ReplicaSet", "pause", "nodeSelector: {kubernetes.io/hostname: a}", "", "paused, waits for the node [CannotMove]"},
+		{"Job", "", "restartPolicy: Never, " + claim, local, "killed, replaced [HostData LostMajority NoRoom]"},
 	} {
 		f := cluster(pod(t, "p", c.owner, c.mode, c.spec))
 		if c.volume != "" {

@@ -30,6 +30,7 @@ const (
 	BadLabel      Code = "BadLabel"
 	Exempt        Code = "Exempt"
 	NoOwner       Code = "NoOwner"
+	CannotMove    Code = "CannotMove"
 	PausedVolume  Code = "PausedVolume"
 	PauseLimit    Code = "PauseLimit"
 	NetworkVolume Code = "NetworkVolume"
@@ -73,16 +74,18 @@ func (s subject) warnings() []Warning {
 	warnings = append(warnings, s.keptWarnings()...)
 	if s.Action == core.Run {
 		warn(!s.Pinned && s.Kept.Reason == "", Exempt, "It is neither stopped nor released. If Kubernetes or a person replaces it, two copies run.",
-			label+"=fence, unless it settles partitions by itself.")
+			label+"=pause, unless it settles partitions by itself.")
 		return warnings
 	}
 
 	warn(!s.Owned && !s.Pinned, NoOwner, "Nothing would recreate it, so it is not deleted. It is down until the node is back.",
 		"run it from a StatefulSet or a Deployment.")
-	warn(s.Mode == core.ModePause && s.writesBy(directDisk), PausedVolume,
+	warn(s.Tied && !s.Pinned, CannotMove, "Only this node can run it, so it is marked not ready and is not deleted. It restarts when the node is back.",
+		"none is needed if a replica elsewhere takes over. Otherwise give it a volume and a selector that another node fits.")
+	warn(s.Mode == core.ModePause && s.givesUpDisks() && s.writesBy(directDisk), PausedVolume,
 		"No packet filter reaches one of its volumes, so that is shut down, and the pod is killed and not paused.",
 		"keep its data on a volume that is attached over the network.")
-	warn(s.Action == core.Pause && s.writesBy(unknownDisk), PausedVolume,
+	warn(s.Action == core.Pause && s.givesUpDisks() && s.writesBy(unknownDisk), PausedVolume,
 		"Its volumes are sealed while it is paused. If no packet filter reaches one, as on Fibre Channel or a cloud disk, that is shut down and the pod is killed.",
 		"none is needed if its driver attaches volumes over the network.")
 	warn(s.Action == core.Pause && s.PauseLimit > 0, PauseLimit,

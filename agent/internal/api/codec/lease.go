@@ -111,6 +111,7 @@ func checkRecord(r *core.Record, name core.NodeName) error {
 	c.jury(r.Jury, r.Node)
 	c.pods("spared", r.Spared)
 	c.pods("spent", r.Spent)
+	c.pods("tied", r.Tied)
 	c.volumes(r)
 	c.age("kubeletAge", r.KubeletAge)
 	c.require(r.Fences >= 0, "fences %d is negative", r.Fences)

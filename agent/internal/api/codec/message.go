@@ -55,6 +55,7 @@ func checkMessage(m Message) error {
 		c.revision("ahead", r.Ahead)
 		c.age("commitAge", r.CommitAge)
 		c.age("kubeletAge", r.KubeletAge)
+		c.age("steadyFor", r.SteadyFor)
 	}
 	return c.err
 }

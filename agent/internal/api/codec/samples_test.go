@@ -151,7 +151,7 @@ func TestSamplesSetEveryField(t *testing.T) {
 			}
 		}
 	}
-	for _, sample := range []any{*sampleHeartbeat().Heartbeat, *sampleReply().Reply, volumesLease(), volumesState(), sampleContacts()} {
+	for _, sample := range []any{*resumeHeartbeat().Heartbeat, *resumeReply().Reply, resumeLease(), resumeState(), sampleContacts()} {
 		walk(reflect.TypeOf(sample).Name(), reflect.ValueOf(sample))
 	}
 }

@@ -35,6 +35,7 @@ func checkState(s *core.Stored) error {
 	c.pods("bond's fenceable", s.Bond.Fenceable)
 
 	c.reason("fence", s.Fence)
+	c.instant("fencedAt", s.FencedAt)
 	c.require(s.Fences >= 0, "fences %d is negative", s.Fences)
 	c.size("pods", len(s.Pods), maxPods)
 	for _, pod := range s.Pods {
@@ -55,6 +56,7 @@ func checkState(s *core.Stored) error {
 		c.node("subject", subject.Node)
 		once(&c, "subjects", seen, subject.Node)
 		c.stamp("vote", subject.Vote)
+		c.token("follows", string(subject.Follows), maxID)
 	}
 	return c.err
 }

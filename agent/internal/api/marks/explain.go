@@ -9,12 +9,17 @@ import (
 
 var explanations = map[core.Reason]string{
 	core.ReasonIsolated:      "it is cut off from its jury",
+	core.ReasonStarved:       "its agent got no time to run, so it is short of CPU or memory, or was paused",
 	core.ReasonRevoked:       "its Lease was revoked",
 	core.ReasonPoweredOff:    "an operator has confirmed that it is powered off",
 	core.ReasonLeaseLost:     "it cannot write to the API, while its jurors can",
 	core.ReasonMajorityLost:  "most of its jurors do not hear it",
 	core.ReasonKubeletSilent: "its kubelet has stopped renewing its Lease",
 	core.ReasonRequested:     "a fence was requested",
+
+	core.ReasonLongAbsence: "the cluster has run without it for long enough to have chosen other leaders",
+	core.ReasonPauseLimit:  "its pause has outlasted what their liveness probes allow",
+	core.ReasonKillAfter:   "it has been fenced for as long as killAfter allows",
 
 	core.ReasonStarting:          "the agent is starting",
 	core.ReasonNoJury:            "too few other agents answer on the gossip port",

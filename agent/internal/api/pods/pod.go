@@ -80,6 +80,11 @@ func Finished(pod *corev1.Pod) bool {
 	return pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed
 }
 
+// Deleted reports whether the pod has been deleted by force, and waits only for finalizers.
+func Deleted(pod *corev1.Pod) bool {
+	return pod.DeletionTimestamp != nil && pod.DeletionGracePeriodSeconds != nil && *pod.DeletionGracePeriodSeconds == 0
+}
+
 // Pending reports whether the pod's status shows no sign that a sandbox or a container
 // of it has ever run. That alone proves nothing, since a kubelet reports afterwards.
 func Pending(pod *corev1.Pod) bool {
@@ -95,6 +100,10 @@ func Pending(pod *corev1.Pod) bool {
 // Slim drops the bulk of a pod that no mode depends on, so that an agent's
 // memory hardly grows with its node's pods.
 func Slim(pod *corev1.Pod) {
+	if tiedBySpec(pod) {
+		// This says in brief what the affinity or the managed fields did.
+		pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: pod.Spec.NodeName}
+	}
 	pod.ManagedFields, pod.Status = nil, corev1.PodStatus{Phase: pod.Status.Phase}
 	delete(pod.Annotations, corev1.LastAppliedConfigAnnotation)
 	spec := &pod.Spec

@@ -22,7 +22,8 @@ type Policy struct {
 	OwnNamespace string
 }
 
-// Classify describes the pod, and says where its mode came from.
+// Classify describes the pod, and says where its mode came from. Whether a volume ties it to
+// its node is not in the pod: see [Local].
 func (p Policy) Classify(pod *corev1.Pod, namespaceLabels map[string]string) (core.Pod, Source) {
 	mode, source := p.mode(pod, namespaceLabels)
 	return core.Pod{
@@ -30,6 +31,7 @@ func (p Policy) Classify(pod *corev1.Pod, namespaceLabels map[string]string) (co
 		Mode:       mode,
 		Pinned:     p.own(pod) || static(pod) || daemon(pod),
 		Owned:      owned(pod),
+		Tied:       owned(pod) && !daemon(pod) && restarts(pod) && tiedBySpec(pod),
 		HasVolume:  hasVolume(pod),
 		Priority:   priority(pod),
 		PauseLimit: pauseLimit(pod),
@@ -71,7 +73,7 @@ func (p Policy) mode(pod *corev1.Pod, namespaceLabels map[string]string) (core.M
 		return core.ModeExempt, s.from(OriginStorage)
 	}
 	if p.Config.DefaultMode == "" {
-		return core.ModeFence, s.from(OriginDefault)
+		return core.ModePause, s.from(OriginDefault)
 	}
 	return p.Config.DefaultMode, s.from(OriginDefault)
 }

@@ -121,12 +121,12 @@ func TestIdentityAndOwner(t *testing.T) {
 		pod  *corev1.Pod
 		want core.Pod
 	}{
-		"bare":                {newPod(), core.Pod{UID: "api-uid", Mode: "fence"}},
-		"StatefulSet":         {newPod(ownedBy("apps/v1", "StatefulSet", true)), core.Pod{UID: "api-uid", Mode: "fence", Owned: true}},
-		"operator":            {newPod(ownedBy("postgresql.cnpg.io/v1", "Cluster", true)), core.Pod{UID: "api-uid", Mode: "fence", Owned: true}},
-		"not a controller":    {newPod(ownedBy("apps/v1", "DaemonSet", false)), core.Pod{UID: "api-uid", Mode: "fence"}},
+		"bare":                {newPod(), core.Pod{UID: "api-uid", Mode: "pause"}},
+		"StatefulSet":         {newPod(ownedBy("apps/v1", "StatefulSet", true)), core.Pod{UID: "api-uid", Mode: "pause", Owned: true}},
+		"operator":            {newPod(ownedBy("postgresql.cnpg.io/v1", "Cluster", true)), core.Pod{UID: "api-uid", Mode: "pause", Owned: true}},
+		"not a controller":    {newPod(ownedBy("apps/v1", "DaemonSet", false)), core.Pod{UID: "api-uid", Mode: "pause"}},
 		"mirror":              {newPod(mirror), core.Pod{UID: "static-uid", Mode: "exempt", Pinned: true}},
-		"hash without mirror": {forged, core.Pod{UID: "api-uid", Mode: "fence"}},
+		"hash without mirror": {forged, core.Pod{UID: "api-uid", Mode: "pause"}},
 	}
 	for name, tt := range tests {
 		got, _ := Policy{}.Classify(tt.pod, nil)

@@ -7,6 +7,7 @@ heartbeat: 250ms
 suspectAfter: 1s
 renewal: 5s
 grace: 6s
+killAfter: 90s
 dryRun: true
 twoNodes: true
 defaultMode: strict
