@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -12,7 +13,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 )
 
 const nodeJSON = `{"kind":"Node","apiVersion":"v1","metadata":{"name":"n","resourceVersion":"2"}}`
@@ -37,6 +41,17 @@ func answers(t *testing.T, code int, after time.Duration) string {
 			_, _ = fmt.Fprint(w, nodeJSON)
 		case <-r.Context().Done():
 		}
+	})
+}
+
+// webhookDown answers in protobuf, as an apiserver does that cannot call a webhook which fails closed.
+func webhookDown(t *testing.T) string {
+	status := apierrors.NewInternalError(errors.New(`failed calling webhook "policy.example": failed to call webhook: connection refused`)).Status()
+	status.Kind, status.APIVersion = "Status", "v1"
+	return serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", runtime.ContentTypeProtobuf)
+		w.WriteHeader(http.StatusInternalServerError)
+		_ = protobuf.NewSerializer(nil, nil).Encode(&status, w)
 	})
 }
 
@@ -85,6 +100,14 @@ func TestWriteOutcomes(t *testing.T) {
 		{"refused, no copy sent", mute(t, false), answers(t, 403, 0), Refused},
 		{"refused, a copy hangs", answers(t, 200, time.Hour), answers(t, 403, 0), Failed},
 		{"refused after 5xx", answers(t, 500, 0), answers(t, 403, 0), Failed},
+		{"no server reaches a webhook", webhookDown(t), webhookDown(t), Refused},
+		{"a webhook is down, and the other server", webhookDown(t), mute(t, true), Refused},
+		{"a webhook is down, and the other server silent", webhookDown(t), mute(t, false), Refused},
+		{"another server reaches the webhook", webhookDown(t), answers(t, 200, 0), OK},
+		{"a slow server reaches the webhook", answers(t, 200, 2*time.Second), webhookDown(t), OK},
+		{"a webhook is down after 5xx", answers(t, 503, 0), webhookDown(t), Failed},
+		{"5xx after a webhook is down", webhookDown(t), answers(t, 503, 0), Failed},
+		{"refused after a webhook is down", webhookDown(t), answers(t, 403, 0), Refused},
 	} {
 		t.Run(tc.name, func(t *testing.T) {
 			t.Parallel()
@@ -94,6 +117,18 @@ func TestWriteOutcomes(t *testing.T) {
 				t.Errorf("got %v (%v), want %v before the deadline", got, err, tc.want)
 			}
 		})
+	}
+}
+
+// A link that answers pings stays open, however long its request waits.
+func TestAWriteOutlastsASlowWebhook(t *testing.T) {
+	t.Parallel()
+	const delay = closeAfter + 2*pingAfter
+	_, c := connect(t, answers(t, 200, delay), answers(t, 409, delay))
+	ctx, cancel := context.WithTimeout(t.Context(), WriteTimeout)
+	defer cancel()
+	if _, err := c.Nodes().Update(ctx, &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}}); err != nil {
+		t.Error(err)
 	}
 }
 

@@ -58,6 +58,8 @@ func (p *pool) RoundTrip(req *http.Request) (*http.Response, error) {
 	switch {
 	case err != nil:
 		return nil, err
+	case a.webhookFailed && r.doubt && !r.reads():
+		return nil, fmt.Errorf("%s could not call an admission webhook, but another copy of the write may have committed", a.server.addr)
 	case a.outcome() == Failed:
 		return a.resp, a.err
 	}
@@ -122,6 +124,9 @@ func (r *race) run(patience time.Duration) (*attempt, error) {
 			if r.denial != nil {
 				return r.denial, nil
 			}
+			if r.failure != nil && r.failure.webhookFailed {
+				return r.failure, nil
+			}
 			if r.failure != nil && r.failure.err != nil {
 				return nil, fmt.Errorf("no apiserver answered: %w (%w)", ctx.Err(), r.failure.err)
 			}
@@ -137,7 +142,7 @@ func (r *race) settles(a *attempt) bool {
 	case outcome == OK, outcome == NotFound && r.reads():
 		return true
 	case outcome == Failed:
-		r.doubt = r.doubt || a.wasSent()
+		r.doubt = r.doubt || (a.wasSent() && !a.webhookFailed)
 		r.failed = append(r.failed, a)
 		if r.failure == nil || a.err == nil {
 			r.failure = a
@@ -221,6 +226,9 @@ type attempt struct {
 	link *link
 	resp *http.Response
 	err  error
+	// webhookFailed means that this copy did not commit. The race still counts it as Failed, and
+	// goes on, because another apiserver may reach the webhook.
+	webhookFailed bool
 }
 
 func (a *attempt) wasSent() bool { return a.state.Load() >= sent }
@@ -275,6 +283,7 @@ func (r *race) send(ctx context.Context, a *attempt) (err error) {
 			return fmt.Errorf("read from %s: %w", a.server.addr, err)
 		}
 		resp.Body = io.NopCloser(bytes.NewReader(body))
+		a.webhookFailed = resp.StatusCode != http.StatusOK && blamesWebhook(resp.StatusCode, string(body))
 	}
 	a.resp = resp
 	return nil

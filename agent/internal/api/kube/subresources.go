@@ -44,6 +44,20 @@ func (c *Client) Evict(ctx context.Context, pod *corev1.Pod, rehearse bool) erro
 	return request.Name(pod.Name).SubResource("eviction").Body(body).Do(ctx).Error()
 }
 
+// SetPodCondition sets a condition of this very pod, and its phase unless that is empty. With
+// a version, it does so only if the pod has not changed since.
+func (c *Client) SetPodCondition(ctx context.Context, pod *corev1.Pod, version string, phase corev1.PodPhase, condition corev1.PodCondition) error {
+	condition.LastTransitionTime = metav1.Now()
+	patch, err := json.Marshal(struct {
+		Metadata metav1.ObjectMeta `json:"metadata"`
+		Status   corev1.PodStatus  `json:"status"`
+	}{metav1.ObjectMeta{UID: pod.UID, ResourceVersion: version}, corev1.PodStatus{Phase: phase, Conditions: []corev1.PodCondition{condition}}})
+	if err == nil {
+		_, err = c.Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, "status")
+	}
+	return err
+}
+
 // maxProxied bounds an answer, which comes from a node and not from the API.
 const maxProxied = 4 << 20
 
