@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -18,9 +19,10 @@ import (
 )
 
 const (
-	backlog     = 256
-	retryPause  = 2 * time.Second
-	sendTimeout = 10 * time.Second
+	backlog    = 256
+	retryPause = 2 * time.Second
+	// maxSending bounds the Events that are in flight at once.
+	maxSending = 16
 )
 
 // Event is one moment in a node's life.
@@ -83,32 +85,46 @@ func (r *Recorder) Record(e Event) {
 	}
 }
 
-// Run sends Events until ctx ends.
+// Run sends Events until ctx ends. One Event alone waits out an outage. Those that have
+// queued behind it then go together, so that a slow webhook's delays do not add up.
 func (r *Recorder) Run(ctx context.Context) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case event := <-r.queue:
-			for !r.send(ctx, event) {
-				if !clock.Sleep(ctx, retryPause) {
-					return
-				}
-			}
+			r.deliver(ctx, event)
+		}
+		var group sync.WaitGroup
+		for range min(len(r.queue), maxSending) {
+			event := <-r.queue
+			group.Go(func() { r.deliver(ctx, event) })
+		}
+		group.Wait()
+	}
+}
+
+func (r *Recorder) deliver(ctx context.Context, event *corev1.Event) {
+	for !r.send(ctx, event) {
+		if !clock.Sleep(ctx, retryPause) {
+			return
 		}
 	}
 }
 
-// send reports whether the API answered.
+// send reports whether the API has given its last word on the Event.
 func (r *Recorder) send(ctx context.Context, event *corev1.Event) bool {
-	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
+	ctx, cancel := context.WithTimeout(ctx, kube.WriteTimeout)
 	defer cancel()
 	_, err := r.api.Create(ctx, event)
 	outcome := kube.Classify(err)
+	if outcome == kube.Failed || kube.WebhookFailed(err) {
+		return false
+	}
 	if outcome == kube.Refused {
 		r.log.Warn("The API refused an Event", "reason", event.Reason, "error", err)
 	}
-	return outcome != kube.Failed
+	return true
 }
 
 // Send tries once to record an Event, for a command that is about to exit.
