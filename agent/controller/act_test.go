@@ -130,7 +130,7 @@ func TestAPodIsDeletedOnlyAfterALeaseThatListsItHasBeenRead(t *testing.T) {
 // In every case late must stay, because the Lease that was read does not list it.
 func TestTheOrderAndConditionsOfWrites(t *testing.T) {
 	all := []call{taintCall, conditionCall, revokeCall, markWebCall, deleteWebCall}
-	unmarked := []call{taintCall, revokeCall, markWebCall, deleteWebCall}
+	unmarked := []call{taintCall, {route: patchCondition, version: "10"}, revokeCall, markWebCall, deleteWebCall}
 	for name, c := range map[string]struct {
 		failing route
 		status  int

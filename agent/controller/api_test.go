@@ -80,7 +80,9 @@ type recordingAPI struct {
 	lease *coordinationv1.Lease
 	// failing holds the status with which to answer a route.
 	failing map[route]int
-	calls   []call
+	// held has the routes whose answers wait, as for a slow webhook.
+	held  map[route]chan struct{}
+	calls []call
 }
 
 // newRecordingAPI starts with an unmarked Node at resourceVersion 10.
@@ -98,7 +100,7 @@ func newRecordingAPI(t *testing.T, lease core.Lease, pods ...corev1.Pod) *record
 			ObjectMeta: metav1.ObjectMeta{Name: "a", UID: "node-uid", ResourceVersion: "10"},
 			Status:     corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{BootID: "boot"}},
 		},
-		pods: pods, lease: codec.EncodeLease(lease, time.Now()), failing: map[route]int{},
+		pods: pods, lease: codec.EncodeLease(lease, time.Now()), failing: map[route]int{}, held: map[route]chan struct{}{},
 	}
 }
 
@@ -109,12 +111,29 @@ func (a *recordingAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	a.check(err)
 	c := a.describe(r, body)
 	a.calls = append(a.calls, c)
+	if answer := a.held[c.route]; answer != nil {
+		a.mu.Unlock()
+		select {
+		case <-answer:
+		case <-r.Context().Done():
+		}
+		if a.mu.Lock(); r.Context().Err() != nil {
+			return
+		}
+	}
 	if status := a.failing[c.route]; status != 0 {
 		w.WriteHeader(status)
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
 	a.check(json.NewEncoder(w).Encode(a.answer(c.route, body)))
+}
+
+// hold keeps requests on the route waiting until answer is called.
+func (a *recordingAPI) hold(r route) (answer func()) {
+	waiting := make(chan struct{})
+	a.held[r] = waiting
+	return func() { close(waiting) }
 }
 
 func (a *recordingAPI) check(err error) {
@@ -201,10 +220,13 @@ func (a *recordingAPI) answer(r route, body []byte) runtime.Object {
 // replica starts the server, and returns a replica that talks to it. Its Events are never sent.
 func (a *recordingAPI) replica() *replica {
 	a.t.Helper()
-	server := httptest.NewServer(a)
+	// Only HTTP/2's pings tell the client that a slow answer is no dead connection.
+	server := httptest.NewUnstartedServer(a)
+	server.EnableHTTP2 = true
+	server.StartTLS()
 	a.t.Cleanup(server.Close)
 	// An impatient client could send a request twice on a busy machine.
-	client, err := kube.New(kube.Options{Config: &rest.Config{Host: server.URL}, Patience: time.Minute})
+	client, err := kube.New(kube.Options{Config: &rest.Config{Host: server.URL, TLSClientConfig: rest.TLSClientConfig{Insecure: true}}, Patience: time.Minute})
 	if err != nil {
 		a.t.Fatal(err)
 	}

@@ -42,6 +42,7 @@ type replica struct {
 	client  *kube.Client
 	events  *events.Recorder
 	metrics *metrics
+	slots   slots
 	// config is the last good one.
 	config atomic.Pointer[config.Config]
 	// wake asks for the cases to be gone through.
@@ -142,20 +143,27 @@ func (r *replica) startLooks(ctx context.Context) (rest time.Duration) {
 }
 
 func (r *replica) lookAt(ctx context.Context, look core.Look) {
-	request, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	result := core.LookResult{Outcome: core.OK}
-	switch err := r.act(request, look, &result); {
-	case errors.Is(err, errNoNode):
-		result.Outcome = core.Missing
-	case kube.Classify(err) == kube.Conflict:
-		result.Outcome = core.Conflict
-	case err != nil:
-		result.Outcome = core.Failed
-		r.metrics.errors.Inc()
-		r.log.Warn("Cannot deal with a node yet", "node", look.Node, "error", err)
-	}
+	var result core.LookResult
+	err := r.act(ctx, look, &result)
+	result.Outcome = r.judge(look.Node, err)
 	r.feed(func() { r.queue.Done(clock.Now(), look, result) })
+}
+
+// judge tells the queue's view of how a look or a late write has ended, and reports a failure.
+func (r *replica) judge(node core.NodeName, err error) core.Outcome {
+	switch {
+	case err == nil:
+		return core.OK
+	case errors.Is(err, errNoNode):
+		return core.Missing
+	case kube.Classify(err) == kube.Conflict:
+		return core.Conflict
+	case !errors.Is(err, errPending):
+		r.metrics.errors.Inc()
+		r.log.Warn("Cannot deal with a node yet", "node", node, "error", err)
+	}
+	// A pending write is no error, but it needs another look just as soon.
+	return core.Failed
 }
 
 // runAddon gives an add-on connections of its own. It shares no lock and no queue with

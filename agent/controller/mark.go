@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -12,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/api/marks"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/table"
@@ -33,41 +35,86 @@ type conditionList struct {
 	Conditions []corev1.NodeCondition `json:"conditions"`
 }
 
-// mark brings the Node's taints and condition in line with the plan.
-func (r *replica) mark(ctx context.Context, d *dossier, plan core.Plan) error {
-	was, want := d.Node.Marks, plan.Marks
-	if taints, changed := marks.Taints(d.node, want); changed {
-		if err := r.patchNode(ctx, d, nodePatch{Spec: &taintList{taints}}); err != nil {
-			return fmt.Errorf("changing taints: %w", err)
-		}
-		switch {
-		case want.Tainted && !was.Tainted:
-			r.announce(d, slog.LevelWarn, "Partitioned", "Tainted the node: "+marks.Explain(want.Partitioned))
-		case was.Tainted && !want.Tainted:
-			r.announce(d, slog.LevelInfo, "Readmitted", "The node is stable, and takes pods again")
-		case want.OutOfService:
-			r.announce(d, slog.LevelInfo, "DetachingVolumes", "Marked the node out of service until its released pods' volumes are detached")
-		}
-		if want.Blocklisted && !was.Blocklisted {
-			r.announce(d, slog.LevelWarn, "Blocklisted",
-				"Ceph CSI may now blocklist the node. It is not readmitted until an operator removes the taint "+marks.BlocklistedTaint)
-		}
-	}
-
-	old := marks.Condition(d.node, marks.Partitioned)
-	condition, changed := nextCondition(old, d, plan)
+// mark brings the Node's taints and then its condition in line with the plan. Both writes
+// are conditional on the Node's version, so the condition waits for a taint that is in
+// flight, which it would otherwise defeat. A taint never waits for the condition.
+func (r *replica) mark(ctx context.Context, w writer, d *dossier, plan core.Plan) (taintErr, conditionErr error) {
+	taints, changed := marks.Taints(d.node, plan.Marks)
 	if !changed {
+		return nil, r.setCondition(ctx, w, d, plan, d.node.ResourceVersion)
+	}
+	// The condition follows from here, since the look may be over when the taint's answer comes.
+	followed, gone := make(chan error), make(chan struct{})
+	defer close(gone)
+	taintErr = w.do(slot{kind: writeTaints}, nil, func() error {
+		version, err := r.setTaints(ctx, d, plan.Marks, taints)
+		// A node that keeps its taint has not been readmitted, and the condition must not say so.
+		stillTainted := err != nil && plan.Marks.Partitioned == ""
+		skip := stillTainted || kube.Classify(err) == kube.Conflict
+		go func() {
+			var err error
+			if !skip {
+				err = r.setCondition(ctx, w, d, plan, version)
+			}
+			w.deliver(err, followed, gone)
+		}()
+		return err
+	})
+	if errors.Is(taintErr, errPending) {
+		return taintErr, nil
+	}
+	return taintErr, <-followed
+}
+
+// setTaints returns the Node's version after the write, or if that fails the one that was read.
+func (r *replica) setTaints(ctx context.Context, d *dossier, want core.Marks, taints []corev1.Taint) (version string, err error) {
+	node, err := r.patchNode(ctx, d, d.node.ResourceVersion, nodePatch{Spec: &taintList{taints}})
+	if err != nil {
+		return d.node.ResourceVersion, fmt.Errorf("changing taints: %w", err)
+	}
+	was := d.Node.Marks
+	switch {
+	case want.Tainted && !was.Tainted:
+		r.announce(d, slog.LevelWarn, "Partitioned", "Tainted the node: "+marks.Explain(want.Partitioned))
+	case was.Tainted && !want.Tainted:
+		r.announce(d, slog.LevelInfo, "Readmitted", "The node is stable, and takes pods again")
+	case want.OutOfService:
+		r.announce(d, slog.LevelInfo, "DetachingVolumes", "Marked the node out of service until its released pods' volumes are detached")
+	}
+	if want.Blocklisted && !was.Blocklisted {
+		r.announce(d, slog.LevelWarn, "Blocklisted",
+			"Ceph CSI may now blocklist the node. It is not readmitted until an operator removes the taint "+marks.BlocklistedTaint)
+	}
+	return node.ResourceVersion, nil
+}
+
+// setCondition writes the condition if it has changed, and tells each part of it that is new.
+func (r *replica) setCondition(ctx context.Context, w writer, d *dossier, plan core.Plan, version string) error {
+	old := marks.Condition(d.node, marks.Partitioned)
+	condition, news := nextCondition(withoutFinalizers(old), d, plan)
+	if !news && condition.Status != corev1.ConditionTrue {
 		return nil
 	}
-	if err := r.patchNode(ctx, d, nodePatch{Status: &conditionList{[]corev1.NodeCondition{condition}}}, "status"); err != nil {
-		return fmt.Errorf("setting the condition: %w", err)
+	readmitting := condition.Status != corev1.ConditionTrue
+	lingering := d.findLingering(old, readmitting)
+	if condition.Message += lingering.clause(readmitting); condition == old {
+		return nil
 	}
-	if plan.Blocked != "" {
-		r.announce(d, slog.LevelWarn, "ReleaseBlocked", "Releasing nothing: "+marks.Explain(plan.Blocked))
-	} else if len(plan.Kept) > 0 {
-		r.announce(d, slog.LevelWarn, "PodsKept", "Not releasing "+d.describeKept(plan.Kept))
-	}
-	return nil
+	condition.LastHeartbeatTime = metav1.Now()
+	return w.do(slot{kind: writeCondition}, nil, func() error {
+		if _, err := r.patchNode(ctx, d, version, nodePatch{Status: &conditionList{[]corev1.NodeCondition{condition}}}, "status"); err != nil {
+			return fmt.Errorf("setting the condition: %w", err)
+		}
+		if news && plan.Blocked != "" {
+			r.announce(d, slog.LevelWarn, "ReleaseBlocked", "Releasing nothing: "+marks.Explain(plan.Blocked))
+		} else if news && len(plan.Kept) > 0 {
+			r.announce(d, slog.LevelWarn, "PodsKept", "Not releasing "+d.describeKept(plan.Kept))
+		}
+		if lingering.newTo(old) {
+			r.announce(d, slog.LevelWarn, "FinalizerWaits", "Finalizers keep "+lingering.describe())
+		}
+		return nil
+	})
 }
 
 // nextCondition words the Partitioned condition. A replica that has no news
@@ -96,16 +143,14 @@ func nextCondition(old corev1.NodeCondition, d *dossier, plan core.Plan) (next c
 	if next == old {
 		return old, false
 	}
-	next.LastHeartbeatTime = metav1.Now()
 	if next.Status != old.Status {
-		next.LastTransitionTime = next.LastHeartbeatTime
+		next.LastTransitionTime = metav1.Now()
 	}
 	return next, true
 }
 
 // describeKept names the first few pods, each with its reason, in the same order at every replica.
 func (d *dossier) describeKept(kept []core.KeptPod) string {
-	const named = 5
 	var all []string
 	for _, pod := range kept {
 		object := d.pods[pod.UID]
@@ -113,18 +158,16 @@ func (d *dossier) describeKept(kept []core.KeptPod) string {
 		all = append(all, fmt.Sprintf("%s/%s (%s: %.200s)", object.Namespace, object.Name, pod.Reason, why))
 	}
 	slices.Sort(all)
-	return table.List(all, named)
+	return table.List(all, maxNamed)
 }
 
-func (r *replica) patchNode(ctx context.Context, d *dossier, patch nodePatch, subresource ...string) error {
-	patch.Metadata.ResourceVersion = d.node.ResourceVersion
+func (r *replica) patchNode(ctx context.Context, d *dossier, version string, patch nodePatch, subresource ...string) (*corev1.Node, error) {
+	patch.Metadata.ResourceVersion = version
 	body, err := json.Marshal(patch)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	node, err := r.client.Nodes().Patch(ctx, d.node.Name, types.StrategicMergePatchType, body, subresource...)
-	if err == nil {
-		d.node = node
-	}
-	return err
+	ctx, cancel := withWriteTimeout(ctx)
+	defer cancel()
+	return r.client.Nodes().Patch(ctx, d.node.Name, types.StrategicMergePatchType, body, subresource...)
 }

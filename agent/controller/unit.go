@@ -52,7 +52,7 @@ func (r *replica) keepPresence(ctx context.Context, host string) {
 		if pause = presenceRetry; r.ready() != nil {
 			continue
 		}
-		err := r.writePresence(ctx, requestTimeout, host, coordinationv1.LeaseSpec{
+		err := r.writePresence(ctx, kube.WriteTimeout, host, coordinationv1.LeaseSpec{
 			HolderIdentity: &host, RenewTime: new(metav1.NowMicro()), LeaseDurationSeconds: new(int32(presenceDuration.Seconds())),
 		})
 		if err != nil && !failing && ctx.Err() == nil {
