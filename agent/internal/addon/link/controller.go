@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -25,6 +26,9 @@ const (
 	linkOffPause = 10 * time.Second
 	sweepPause   = 5 * time.Second
 	readTimeout  = 10 * time.Second
+	// markTimeout is the most that marking its pods delays the removal of a job.
+	markTimeout = time.Second
+	maxMarks    = 8
 )
 
 type inController struct{ addon.Host }
@@ -57,7 +61,7 @@ func InController(ctx context.Context, host addon.Host, currentConfig func() con
 		now := clock.Now()
 		if due = stall.Read(now, record) || due; due && now.Since(sweptAt) >= sweepPause {
 			err := r.removeFragile(ctx, cfg)
-			if sweptAt, due = now, kube.Classify(err) == kube.Failed; err != nil && ctx.Err() == nil {
+			if sweptAt, due = now, kube.Classify(err) == kube.Failed || kube.WebhookFailed(err); err != nil && ctx.Err() == nil {
 				r.Log.Error("Cannot remove the jobs that a pause would fail", "error", err)
 			}
 		}
@@ -82,20 +86,41 @@ func (r inController) removeFragile(ctx context.Context, cfg config.Config) erro
 		deadline, err := kueue.JobDeadline(ctx, r.Client, w)
 		errs = append(errs, err)
 		if why := fragility(own, deadline, time.Now()); why != "" {
-			errs = append(errs, r.removeCopy(ctx, w, own[0], why))
+			errs = append(errs, r.removeCopy(ctx, w, own, why))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (r inController) removeCopy(ctx context.Context, w *kueue.Workload, pod *corev1.Pod, why string) error {
+func (r inController) removeCopy(ctx context.Context, w *kueue.Workload, own []*corev1.Pod, why string) error {
+	r.markDisrupted(ctx, own)
 	if err := kueue.Remove(ctx, r.Client, w); err != nil {
 		return err
 	}
 	message := fmt.Sprintf("Removed workload %s/%s while the link to the upstream cluster is down, because %s", w.Namespace, w.Name, why)
 	r.Log.Warn(message, "event", "LinkJobRemoved")
-	r.Events.Record(events.Event{Node: core.NodeName(pod.Spec.NodeName), Warning: true, Reason: "LinkJobRemoved", Message: message})
+	r.Events.Record(events.Event{Node: core.NodeName(own[0].Spec.NodeName), Warning: true, Reason: "LinkJobRemoved", Message: message})
 	return nil
+}
+
+// markDisrupted sets DisruptionTarget on pods that are about to go with their job. The removal
+// does not depend on it: the job that would read the mark goes first, and must not fail meanwhile.
+func (r inController) markDisrupted(ctx context.Context, own []*corev1.Pod) {
+	ctx, cancel := context.WithTimeout(ctx, markTimeout)
+	defer cancel()
+	var group errgroup.Group
+	group.SetLimit(maxMarks)
+	for _, pod := range own {
+		group.Go(func() error {
+			return r.Client.SetPodCondition(ctx, pod, "", "", corev1.PodCondition{
+				Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue,
+				Reason: "LinkJobRemoved", Message: "Its job is removed while the link to the upstream cluster is down",
+			})
+		})
+	}
+	if err := group.Wait(); err != nil {
+		r.Log.Debug("Cannot mark the pods of a job before its removal", "error", err)
+	}
 }
 
 // linkedPods lists the bound pods that depend on the link, by workload.

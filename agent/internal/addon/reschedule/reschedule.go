@@ -23,7 +23,8 @@ import (
 // component names the Service, the Secret, the webhook's configuration and the Events' source.
 const component = "picket-rescheduler"
 
-const requestTimeout = 10 * time.Second
+// stepTimeout lets each write of a move get past a slow webhook: two rehearsals, the record, the eviction and its Event.
+const stepTimeout = 5 * kube.WriteTimeout
 
 // Options are the rescheduler's settings.
 type Options struct {
@@ -103,7 +104,7 @@ func (r *rescheduler) ready() error {
 
 // try runs one step, and reports whether it worked. A race lost to another replica is no error.
 func (r *rescheduler) try(ctx context.Context, complaint string, step func(context.Context) error) bool {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	err := step(ctx)
 	if kube.Ignore(err, kube.Conflict) != nil {
