@@ -52,13 +52,13 @@ func Cluster(ctx context.Context, client *kube.Client, target suggest.Target) (R
 	}
 	if len(agents) == 0 && len(p.Leases) == 0 && kube.Classify(p.configErr) == kube.NotFound {
 		// Nothing of picket's is there to check, but these say whether it could run.
-		return newReport(p.agents(), p.runtime(), p.cgroups(), p.zones(), p.webhooks(ctx, client)), nil
+		return newReport(p.agents(), p.runtime(), p.cgroups(), p.zones(), p.webhooks()), nil
 	}
 	p.secret = cmp.Or(argument(agents, "--gossip-secret="), gossipkey.SecretName)
 	secret, secretErr := client.Secrets(namespace).Get(ctx, p.secret)
 	return newReport(
 		p.agents(), p.controllers(), p.settings(), p.ports(), p.keys(secret, secretErr), p.rights(ctx, client),
-		p.runtime(), p.cgroups(), p.zones(), p.webhooks(ctx, client),
+		p.runtime(), p.cgroups(), p.zones(), p.webhooks(),
 	), nil
 }
 
@@ -108,6 +108,8 @@ func checkFor(node standing.Node) Check {
 		return Ports
 	case core.ReasonFenceUnavailable:
 		return fenceCheck(node.Detail)
+	case standing.ReasonWebhook:
+		return Webhooks
 	}
 	return Agents
 }

@@ -13,9 +13,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/picket-dev/picket/agent/internal/api/codec"
 	"github.com/picket-dev/picket/agent/internal/api/gossipkey"
@@ -32,6 +29,7 @@ type ward struct {
 	keys        []byte
 	secretErr   error
 	configErr   error
+	admission   standing.Admission
 }
 
 func keyID(list []byte) string {
@@ -65,13 +63,13 @@ func (w *ward) zones(zones ...string) {
 
 func (w *ward) examine() Report {
 	now := time.Now()
-	c := standing.Cluster{Controllers: w.controllers}
+	c := standing.Cluster{Controllers: w.controllers, Admission: w.admission}
 	for i := range w.nodes {
 		c.Nodes, c.Leases = append(c.Nodes, &w.nodes[i]), append(c.Leases, codec.EncodeLease(core.Lease{Record: w.records[i]}, now))
 	}
 	p := patient{Cluster: c, report: c.Report(now), leases: c.Entries(now), config: config.Default(), configErr: w.configErr, secret: "gossip"}
 	secret := &corev1.Secret{Data: map[string][]byte{gossipkey.SecretKey: w.keys}}
-	return newReport(p.agents(), p.controllers(), p.settings(), p.ports(), p.keys(secret, w.secretErr), p.runtime(), p.cgroups(), p.zones())
+	return newReport(p.agents(), p.controllers(), p.settings(), p.ports(), p.keys(secret, w.secretErr), p.runtime(), p.cgroups(), p.webhooks(), p.zones())
 }
 
 // expect holds the report to a result and a pattern, and each finding that is not ok to having a fix.
@@ -98,7 +96,7 @@ func TestClusterFindings(t *testing.T) {
 		result  Result
 		pattern string
 	}{
-		"healthy":        {func(*ward) {}, OK, `\AAll 8 checks pass`},
+		"healthy":        {func(*ward) {}, OK, `\AAll 9 checks pass`},
 		"no controller":  {func(w *ward) { w.controllers = nil }, Failed, `controllers +failed +No controller`},
 		"one controller": {func(w *ward) { w.controllers = []string{"b", "b"} }, Warning, `only controller is on b`},
 		"suspended":      {func(w *ward) { w.disarm(core.ReasonSuspended, "") }, Warning, `agents +warning +a: .*\n.*picket arm a\n`},
@@ -145,41 +143,20 @@ func TestClusterFindings(t *testing.T) {
 	}
 }
 
-func TestWebhooksInPicketsWay(t *testing.T) {
-	const (
-		leases = `rules: [{operations: [UPDATE], apiGroups: [coordination.k8s.io], resources: [leases]}]`
-		all    = `rules: [{operations: ["*"], apiGroups: ["*"], resources: ["*/*"]}]`
-		create = `rules: [{operations: [CREATE], apiGroups: [""], resources: [pods]}]`
-		others = `, namespaceSelector: {matchExpressions: [{key: name, operator: NotIn, values: [own]}]}`
-	)
-	for spec, want := range map[string]struct {
-		result  Result
-		pattern string
-	}{
-		leases:                                   {Failed, `no node can re-arm.*\n.*EDIT`},
-		all:                                      {Failed, `Leases`},
-		all + `, failurePolicy: Ignore`:          {OK, ``},
-		all + others:                             {Warning, `deleting pods and tainting Nodes`},
-		leases + others:                          {OK, ``},
-		leases + `, matchConditions: [{}]`:       {Warning, `unless its matchConditions`},
-		leases + `, clientConfig: {url: remote}`: {Warning, `Leases`},
-		create:                                   {Warning, `no agent is replaced`},
-		create + others:                          {OK, ``},
-		leases + `, objectSelector: {matchLabels: {app: x}}`:                               {OK, ``},
-		leases + `, objectSelector: {matchLabels: {picket.dev/state: fenced}}`:             {Failed, `Leases`},
-		`rules: [{operations: ["*"], apiGroups: [apps], resources: ["*"]}]`:                {OK, ``},
-		`rules: [{operations: ["*"], apiGroups: ["*"], resources: [pods/exec]}]`:           {OK, ``},
-		`rules: [{operations: ["*"], apiGroups: ["*"], resources: ["*"], scope: Cluster}]`: {Warning, `closed on tainting Nodes`},
-	} {
-		t.Run(spec, func(t *testing.T) {
-			var hook webhook
-			if err := yaml.Unmarshal([]byte("{"+spec+"}"), &hook); err != nil {
-				t.Fatal(err)
-			}
-			f := findings{check: Webhooks}
-			hook.judge(&f, metav1.NamespaceDefault, labels.Set{"name": "own"}, "EDIT")
-			expect(t, newReport(f.or("well")), want.result, want.pattern)
-		})
+func TestOnlyAWebhookThatBlocksAFailoverIsAFault(t *testing.T) {
+	examine := func(admission standing.Admission) Report {
+		w := newWard()
+		w.admission = admission
+		return w.examine()
+	}
+	hook := standing.Webhook{Kind: "MutatingWebhookConfiguration", Configuration: "policy", Detail: "It is slow.", Remedy: "Spread it"}
+	expect(t, examine(standing.Admission{Count: 2}), OK, `Of 2 webhooks, none`)
+	expect(t, examine(standing.Admission{Webhooks: []standing.Webhook{hook}}), Warning, `It is slow.\n.*Spread it: kubectl edit mutatingwebhookconfiguration policy`)
+	expect(t, examine(standing.Admission{Unread: []error{errors.New("list pods: no")}}), Unknown, `list pods: no`)
+	hook.Blocks = []core.NodeName{"a"}
+	report := examine(standing.Admission{Webhooks: []standing.Webhook{hook}})
+	if expect(t, report, Failed, `It is slow`); report.Summary != "Found 1 fault." {
+		t.Errorf("got %+v", report)
 	}
 }
 

@@ -127,6 +127,8 @@ func TestEachReleasedPodHasAReplacementOfItsOwn(t *testing.T) {
 		{Namespace: "shop", Name: "web-1", UID: "web-1", Owner: "web"}, {Namespace: "shop", Name: "web-2", UID: "web-2", Owner: "web"},
 	}}
 	elder, stranger, first := pod("web-0", "web", 0, "b"), pod("api-1", "api", 100, "b"), pod("web-3", "web", 100, "c")
+	kept := pod("web-2", "web", 0, "a")
+	kept.Namespace, kept.Finalizers, kept.DeletionTimestamp = "shop", []string{"example.com/backup"}, new(metav1.NewTime(at(100)))
 	for _, c := range []struct {
 		now  int
 		last *corev1.Pod
@@ -136,6 +138,7 @@ func TestEachReleasedPodHasAReplacementOfItsOwn(t *testing.T) {
 		{110, pod("web-4", "web", 101, ""), "Replaced@102 [nothing runs yet in place of shop/web-2: web-4 has no node (not scheduled yet)]"},
 		{110, pod("web-2", "web", 0, "a"), "Replaced@102 [nothing runs yet in place of shop/web-2: it has not been deleted yet]"},
 		{110, stranger, "Replaced@102 [nothing runs yet in place of shop/web-2: its owner has made no new pod]"},
+		{110, kept, "Replaced@102 [finalizers keep released pods in the API: shop/web-2 (example.com/backup). A StatefulSet cannot replace its pod until the finalizer is removed]"},
 		{9000, pod("web-9", "web", 8000, "b"), "Replaced@102 []"},
 	} {
 		e := Explanation{now: at(c.now)}

@@ -120,6 +120,8 @@ func advise(node standing.Node, target suggest.Target) Blocker {
 			target.Kubectl(target.Namespace, "get pods --field-selector spec.nodeName="+name))
 	case core.ReasonFenceUnavailable, core.ReasonGuardUnavailable, core.ReasonGossipUnavailable, core.ReasonDiskFailed:
 		return say("On the node, run:", "picket doctor --local")
+	case standing.ReasonWebhook:
+		return say("Run that webhook on several nodes, or have it fail open. To see what it matches:", target.Picket("doctor"))
 	case core.ReasonTooFewVotes:
 		return say("Bring its jurors back. To see which are missing:", target.Picket("status"))
 	}

@@ -24,6 +24,7 @@ const (
 	replacementWindow = 10 * time.Minute
 
 	reasonNotReplaced core.Reason = "NotReplaced"
+	reasonFinalizer   core.Reason = "FinalizerWaits"
 )
 
 // followPods adds what became of the pods that the episode released.
@@ -66,10 +67,11 @@ func (e *Explanation) addReplacements(release Moment, all []*corev1.Pod, target 
 			wait(name, "it has not been deleted yet", describe(old.Name))
 			continue
 		}
+		kept := slices.ContainsFunc(all, func(p *corev1.Pod) bool { return p.UID == old.UID && len(p.Finalizers) > 0 })
 		i := slices.IndexFunc(all, func(p *corev1.Pod) bool { return replaces(p, old, release.Time) })
 		if i < 0 {
 			// Later on, the replacement may itself have come and gone.
-			if e.now.Sub(release.Time) < replacementWindow {
+			if !kept && e.now.Sub(release.Time) < replacementWindow {
 				wait(name, "its owner has made no new pod", target.Kubectl(old.Namespace, "get events"))
 			}
 			continue
@@ -93,6 +95,27 @@ func (e *Explanation) addReplacements(release Moment, all []*corev1.Pod, target 
 		first.Detail = fmt.Sprintf("nothing runs yet in place of %s: %s", table.List(waiting, 1), first.Detail)
 		e.Blockers = append([]Blocker{first}, e.Blockers...)
 	}
+	e.Blockers = append(finalizerBlockers(release.released, all, target), e.Blockers...)
+}
+
+// finalizerBlockers names the released pods that have been deleted, and stay in the API for their finalizers.
+func finalizerBlockers(released []events.Pod, all []*corev1.Pod, target suggest.Target) []Blocker {
+	var kept []string
+	var command string
+	for _, pod := range all {
+		isReleased := slices.ContainsFunc(released, func(old events.Pod) bool { return old.UID == pod.UID })
+		if isReleased && pod.DeletionTimestamp != nil && len(pod.Finalizers) > 0 {
+			kept = append(kept, fmt.Sprintf("%s/%s (%s)", pod.Namespace, pod.Name, table.List(pod.Finalizers, 3)))
+			command = cmp.Or(command, target.Kubectl(pod.Namespace, "edit pod "+table.Word(pod.Name)))
+		}
+	}
+	if len(kept) == 0 {
+		return nil
+	}
+	return []Blocker{{
+		reasonFinalizer, "finalizers keep released pods in the API: " + table.List(kept, maxShown) + ". A StatefulSet cannot replace its pod until the finalizer is removed",
+		"Get the controller that owns the finalizer to finish. Only if its work is not needed, remove it from metadata.finalizers:", command,
+	}}
 }
 
 func replaces(pod *corev1.Pod, old events.Pod, releasedAt time.Time) bool {

@@ -151,3 +151,12 @@ func TestVolumesAreNamedWithTheirRemedies(t *testing.T) {
 		t.Errorf("it printed %q", out)
 	}
 }
+
+func TestAWebhookIsNamedWithItsRemedy(t *testing.T) {
+	report := ring(3)
+	report.Webhooks = []standing.Webhook{{Kind: "ValidatingWebhookConfiguration", Configuration: "policy", Detail: "hook fails closed.", Remedy: "Spread it"}}
+	expect(t, Options{Context: "prod"}, report, "hook fails closed.\n  Fix: Spread it: kubectl edit validatingwebhookconfiguration policy --context prod\n")
+	if out := expect(t, Options{JSON: true}, ring(3)); strings.Contains(out, "webhooks") {
+		t.Errorf("with no webhook the JSON is:\n%s", out)
+	}
+}

@@ -49,6 +49,11 @@ func (o Options) page(report standing.Report) *table.Page {
 	page.Break()
 	details(page, report.Nodes)
 	page.Break()
+	for _, w := range report.Webhooks {
+		page.Line("%s", w.Detail)
+		page.Line("  Fix: %s: %s", w.Remedy, o.target().Kubectl("", w.Edit()))
+	}
+	page.Break()
 	volumes(page, report.Nodes)
 	page.Break()
 	if next := o.next(report, breaks); next != "" {
@@ -78,9 +83,13 @@ func (o Options) headline(report standing.Report, breaks []standing.Break) strin
 	return strings.Join(facts, " ")
 }
 
+func (o Options) target() suggest.Target {
+	return suggest.Target{Kubeconfig: o.Kubeconfig, Context: o.Context, Namespace: o.Namespace}
+}
+
 // next is the command that is most likely to help, if there is a need for one.
 func (o Options) next(report standing.Report, breaks []standing.Break) string {
-	target := suggest.Target{Kubeconfig: o.Kubeconfig, Context: o.Context, Namespace: o.Namespace}
+	target := o.target()
 	exposed := names(report.Nodes, func(n standing.Node) bool { return !n.Protected })
 	suspended := names(report.Nodes, func(n standing.Node) bool { return n.Reason == core.ReasonSuspended })
 	// A node that waits for its pods to be released comes before one that is past that.

@@ -23,6 +23,7 @@ type Cluster struct {
 	Leases []*coordinationv1.Lease
 	// Controllers names the machine of each replica that is ready, in a pod or not.
 	Controllers []string
+	Admission   Admission
 }
 
 // Entry is a node's Lease, or why it cannot be read.
@@ -73,10 +74,11 @@ func mute(lease Entry, leases map[core.NodeName]Entry) bool {
 // Report judges every node. The time serves only to give the Leases' ages.
 func (c Cluster) Report(now time.Time) Report {
 	leases := c.Entries(now)
-	report := Report{Version: version, Nodes: []Node{}, Controllers: new(len(c.Controllers))}
+	report := Report{Version: version, Nodes: []Node{}, Controllers: new(len(c.Controllers)), Webhooks: c.Admission.blocking()}
 	exposed := 0
 	for _, object := range c.Nodes {
 		node := judgeNode(object, leases)
+		node.judgeWebhooks(report.Webhooks)
 		if node.Protected = node.Reason == ""; !node.Protected {
 			exposed++
 		}

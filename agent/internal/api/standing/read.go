@@ -58,6 +58,7 @@ func Read(ctx context.Context, client *kube.Client, namespace string) (c Cluster
 		return c, fmt.Errorf("cannot list the Leases in %s: %w", namespace, err)
 	}
 	c.Controllers = append(c.Controllers, present(presences, time.Now())...)
+	c.Admission = readAdmission(ctx, client, namespace, c.Nodes)
 	return c, nil
 }
 

@@ -31,6 +31,8 @@ type Report struct {
 	Nodes     []Node `json:"nodes"`
 	// Controllers counts the replicas that are ready. An agent's own report has no count.
 	Controllers *int `json:"controllers,omitempty"`
+	// Webhooks lists the admission webhooks that keep some node from failing over.
+	Webhooks []Webhook `json:"webhooks,omitempty"`
 }
 
 // Node is one node's standing.
@@ -68,6 +70,7 @@ const (
 	ReasonStale      core.Reason = "Stale"
 	ReasonHoldDown   core.Reason = "HoldDown"
 	ReasonAPIRefused core.Reason = "APIRefused"
+	ReasonWebhook    core.Reason = "Webhook"
 )
 
 // Troubles names each kind of trouble for metrics, and for reports.
