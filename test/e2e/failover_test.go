@@ -110,14 +110,18 @@ func majorityLost(e *env) {
 	e.expectEvents(victim, "Fenced", "FenceVerified", "Revoked")
 }
 
-// The writer would outlast any polite request, and its kubelet tries to restart it.
+// The writers would outlast any polite request. One is killed at once, and its kubelet tries to restart it.
 func stubborn(e *env) {
 	victim := e.node(3)
-	writer := e.writer(lab.Writer{Name: "writer", On: victim, Kind: lab.StatefulSet, Stubborn: true})
+	w := e.writers(
+		lab.Writer{Name: "paused", On: victim, Kind: lab.StatefulSet, Stubborn: true},
+		lab.Writer{Name: "killed", On: victim, Kind: lab.StatefulSet, Stubborn: true, Labels: mode("fence")},
+	)
 
 	e.ok(e.Isolate(victim))
-	e.ordered(writer)
-	e.awaitRetries(victim, writer, 2)
+	e.ordered(w[0])
+	e.ordered(w[1])
+	e.awaitRetries(victim, w[1], 2)
 }
 
 // Every apiserver is down, and then returns.

@@ -111,9 +111,9 @@ func blackout(e *env) {
 		lab.Writer{Name: "first", On: first},
 		lab.Writer{Name: "second", On: second},
 		lab.Writer{Name: "last", On: last, Kind: lab.StatefulSet},
-		lab.Writer{Name: "paused", On: last, Labels: mode("pause")},
+		lab.Writer{Name: "killed", On: last, Labels: mode("fence")},
 	)
-	paused := w[3]
+	killed := w[3]
 	e.unreleased(w...)
 	e.noEvents("Revoked")
 
@@ -130,7 +130,7 @@ func blackout(e *env) {
 		e.ok(e.Heal(link[0], link[1]))
 	}
 	for _, writer := range w {
-		if kept := e.awaitResumed(writer).By == writer.First; kept != (writer == paused) {
+		if kept := e.awaitResumed(writer).By == writer.First; kept == (writer == killed) {
 			e.Errorf("%s kept its process: %t, want %t", writer.Name, kept, !kept)
 		}
 	}

@@ -56,8 +56,8 @@ type standing struct {
 	listed, learned, released bool
 	releasedAt                time.Duration
 	// starts counts its processes. outlived means that its node was revoked while the present one was paused.
-	starts   int
-	outlived bool
+	starts               int
+	outlived, everExempt bool
 	// excuse names the assumption that does not hold for it.
 	excuse string
 }
@@ -99,8 +99,8 @@ func (w *world) checkRun(p *pod) {
 
 // checkThaw demands that no process goes on whose node was given up for lost meanwhile.
 func (w *world) checkThaw(p *pod) {
-	// A restore or a reboot can take the revocation away, as it can from a released pod.
-	if excused := w.assuming && w.api.restores > 0; p.outlived && !excused {
+	// A restore can take the revocation away, and a pod that is made exempt is to run whatever happens.
+	if excused := w.assuming && w.api.restores > 0 || p.everExempt; p.outlived && !excused {
 		w.fail(ErrStale, "%s thaws after %s was revoked", p.uid, p.node.name)
 	}
 }
@@ -158,7 +158,7 @@ func (w *world) checkRevoke(n *node, acrossRestore bool) {
 	t, listed := n.object.lease.Timing, releasedUIDs(n.object.lease)
 	for _, p := range n.pods {
 		// A linked pod's pause is its link's to end.
-		p.outlived = p.outlived || p.process == paused && p.workload.linkEnds == 0
+		p.outlived = p.outlived || p.process == paused && !w.linked
 		if slices.Contains(listed, p.uid) {
 			if p.workload.tied {
 				w.fail(ErrHarm, "%s cannot move, and is released", p.uid)
@@ -254,7 +254,12 @@ func (w *world) expectMoved(nodes []*node) {
 				q := other.current()
 				return other.storage == share && (other.bare || other.tied || q != nil && q.object.mode == core.ModeExempt)
 			})
-			return !l.bare && l.home == nil && !mayBeKept && (p == nil || p.object.mode != core.ModeExempt && (p.process != running || slices.Contains(nodes, p.node)))
+			if l.bare || l.home != nil || mayBeKept {
+				return false
+			}
+			// Slow writes stop a strict pod wherever it is.
+			mustRun := l.mode != core.ModeStrict || w.api.webhook != webhookSlow
+			return p == nil || p.object.mode != core.ModeExempt && (mustRun && p.process != running || slices.Contains(nodes, p.node))
 		})
 	}) {
 		w.fail(ErrNoFailover, "pods have not moved in %v", limit)

@@ -233,6 +233,7 @@ func (c *command) administer(verb string) bool {
 	case "mode":
 		name, mode := c.word(), c.mode()
 		c.withPod(name, func(p *pod) {
+			p.everExempt = p.everExempt || p.object.mode == core.ModeExempt || mode == core.ModeExempt
 			p.object.mode = mode
 			p.node.podsChanged()
 		})

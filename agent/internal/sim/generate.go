@@ -156,6 +156,7 @@ func (a *author) failover() {
 	a.line("expect moved %s", a.victim)
 	if next := a.anyNode(); a.size >= 4 && next != a.victim {
 		// Juries must mend in time for a second loss.
+		a.line("webhook off")
 		a.line("run %v", 2*a.timing.Renewal)
 		a.line("pod next %s", next)
 		a.line("isolate %s", next)

@@ -94,6 +94,8 @@ func advise(node standing.Node, target suggest.Target) Blocker {
 		return say("Power it on, and it rejoins by itself. Only if it is gone for good, run:", target.Kubectl("", "delete node "+name))
 	case core.ReasonIsolated, core.ReasonRevoked, core.ReasonMajorityLost:
 		return say("Restore its network or its power, and it rejoins by itself. To see that happen:", target.Picket("status --watch"))
+	case core.ReasonStarved:
+		return say("Take load off it, or resume the machine if it is paused, and it rejoins by itself. To see what it runs:", target.Kubectl("", "describe node "+name))
 	case core.ReasonLeaseLost:
 		return say("Restore its way to the apiservers, and it rejoins by itself. On the node, run:", "picket doctor --local")
 	case core.ReasonKubeletSilent:
