@@ -1,6 +1,8 @@
 package fence
 
 import (
+	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -228,6 +230,19 @@ func TestCgroupCheckNamesTheCause(t *testing.T) {
 			n.Error("verified without a cgroup filesystem")
 		}
 	})
+}
+
+func TestCheckDoesNotBlameTheSocketForATimeout(t *testing.T) {
+	n := newNode(t)
+	n.pod()
+	n.cfg.RuntimeSocket = "/var/lib/silent.sock"
+	silent, err := net.Listen("unix", n.cfg.RuntimeSocket)
+	must(t, err)
+	t.Cleanup(func() { _ = silent.Close() })
+	err = n.fence().Check(t.Context())
+	if text := fmt.Sprint(err); !strings.Contains(text, "starved") || strings.Contains(text, "wrong socket") {
+		t.Errorf("Check: %v", err)
+	}
 }
 
 func TestNewNeedsHostRoot(t *testing.T) {

@@ -76,7 +76,9 @@ func (f *Fence) checkRuntime(ctx context.Context, pods []cgroups.Pod) error {
 		}
 	}
 	session, err := runtime.Open(ctx, f.cfg.HostRoot, f.cfg.RuntimeSocket, running)
-	if err != nil {
+	if errors.Is(err, runtime.ErrTimeout) {
+		return err
+	} else if err != nil {
 		return fmt.Errorf("wrong socket: %w", err)
 	}
 	defer session.Close()

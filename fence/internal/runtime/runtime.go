@@ -38,6 +38,9 @@ const (
 	parallelism = 32
 )
 
+// ErrTimeout means that a containerd took too long to answer, which says nothing against its socket.
+var ErrTimeout = errors.New("the node is starved of CPU or memory, or containerd hangs")
+
 // Container is what containerd has stored about a container of a pod.
 type Container struct {
 	ID string
@@ -73,6 +76,8 @@ func Open(ctx context.Context, hostRoot, socket string, present map[string]bool)
 		}
 		s, err := connect(ctx, name, path)
 		switch {
+		case status.Code(err) == codes.DeadlineExceeded:
+			errs = append(errs, fmt.Errorf("containerd does not answer in time at %s: %w", name, ErrTimeout))
 		case err != nil:
 			errs = append(errs, fmt.Errorf("containerd does not answer at %s: %w", name, err))
 		case s.Runs(present):
