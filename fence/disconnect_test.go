@@ -5,28 +5,60 @@ import (
 	"net"
 	"net/netip"
 	"os"
-	"runtime"
 	"testing"
 	"time"
 
 	"github.com/ti-mo/conntrack"
-	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 )
 
 // dial connects from inside the pod.
-func (w wired) dial(addr string) net.Conn {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	home, err := netns.Get()
-	must(w.n, err)
-	inside, err := netns.GetFromPid(w.cmd.Process.Pid)
-	must(w.n, err)
-	must(w.n, netns.Set(inside))
-	conn, err := net.Dial("tcp", addr)
-	must(w.n, errors.Join(netns.Set(home), err, home.Close(), inside.Close()))
+func (w wired) dial(addr string) (conn net.Conn) {
+	w.within(func() (err error) {
+		conn, err = (&net.Dialer{KeepAlive: -1, Timeout: 10 * time.Second}).Dial("tcp", addr)
+		return err
+	})
 	w.n.Cleanup(func() { _ = conn.Close() })
 	return conn
+}
+
+// listen serves inside the pod. No keep-alive helps either end to notice anything.
+func (w wired) listen(addr string) (listener net.Listener) {
+	w.within(func() (err error) {
+		listener, err = (&net.ListenConfig{KeepAlive: -1}).Listen(w.n.Context(), "tcp", addr)
+		return err
+	})
+	w.n.Cleanup(func() { _ = listener.Close() })
+	return listener
+}
+
+func (n *node) accept(listener net.Listener) net.Conn {
+	conn, err := listener.Accept()
+	must(n, err)
+	n.Cleanup(func() { _ = conn.Close() })
+	return conn
+}
+
+// read waits for one byte.
+func read(conn net.Conn, wait time.Duration) error {
+	if err := conn.SetReadDeadline(time.Now().Add(wait)); err != nil {
+		return err
+	}
+	_, err := conn.Read(make([]byte, 1))
+	return err
+}
+
+func (n *node) send(conn net.Conn) {
+	n.Helper()
+	_, err := conn.Write([]byte("x"))
+	must(n, err)
+}
+
+func (n *node) assertSilent(what string, conn net.Conn) {
+	n.Helper()
+	if err := read(conn, 100*time.Millisecond); !errors.Is(err, os.ErrDeadlineExceeded) {
+		n.Fatalf("%s: a read ended with %v", what, err)
+	}
 }
 
 // track gives a connection a flow, as if a Service had led it to the backend.

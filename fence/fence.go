@@ -92,9 +92,10 @@ func New(cfg Config) (*Fence, error) {
 func (f *Fence) host(path string) string { return filepath.Join(f.cfg.HostRoot, path) }
 
 // Enforce replaces the order. When it returns, every pod that the order stops
-// has been told to freeze, those to be killed have been sent SIGKILL, and those
-// to run are let go. The other steps, and the hold, go on in the background.
-// It waits for no task, runtime or disk.
+// has been told to freeze, and those to be killed have been sent SIGKILL. It waits
+// briefly for blocks to be made and removed, so those to run are normally let go
+// too. The other steps, and the hold, go on in the background. It waits for no
+// task, runtime or disk.
 func (f *Fence) Enforce(order Order) {
 	order.Pods, order.Sealed = maps.Clone(order.Pods), slices.Clone(order.Sealed)
 	f.mu.Lock()
@@ -121,9 +122,16 @@ func (f *Fence) Changed() <-chan struct{} { return f.changed }
 // closeWait is how long Close waits for links that are still being cut, and seals being made.
 const closeWait = 2 * time.Second
 
-// Close stops watching. It lifts nothing.
+// Close stops watching. It lifts only what the last order lets run.
 func (f *Fence) Close() error {
 	f.mu.Lock()
+	if f.ctx.Err() == nil {
+		f.awaitNetworks(closeWait, Run)
+		f.lift()
+		for _, h := range f.holds {
+			h.job.abandon()
+		}
+	}
 	f.cancel()
 	f.mu.Unlock()
 	<-f.stopped

@@ -2,13 +2,14 @@ package fence
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/picket-dev/picket/fence/internal/cgroups"
-	"github.com/picket-dev/picket/fence/internal/network"
 	"github.com/picket-dev/picket/fence/internal/proc"
 )
 
@@ -21,6 +22,13 @@ const (
 	procWait = 250 * time.Millisecond
 	// stuckAfter is how long a task may take to stop before a Problem names it.
 	stuckAfter = time.Second
+	// blockWait is how long Enforce waits for blocks to be made and removed. A paused
+	// pod that has no block after blockLimit is killed.
+	blockWait  = 500 * time.Millisecond
+	blockLimit = 5 * time.Second
+	// blockTick is how often a block is written again, since a process with
+	// an older order may have removed it and died before the thaw.
+	blockTick = 5 * time.Second
 )
 
 // hold is this process's view of one held cgroup. What other processes need is
@@ -38,9 +46,10 @@ type hold struct {
 
 	asked time.Time // when tasks were found in the unnamed pod
 
-	searched  bool               // its network namespace has been looked for
-	network   *network.Namespace // found, and not yet handed to the cutter
-	signalled bool               // SIGKILL has been sent
+	job         *netJob // the latest change to its network
+	blocked     bool    // the block of a paused pod is in place
+	unblockable error   // why a pod that was to be paused is killed
+	signalled   bool    // SIGKILL has been sent
 
 	unrest time.Time // since when tasks have kept the pod from rest; zero at rest
 	live   []int
@@ -55,7 +64,39 @@ func (h *hold) freeze() (already bool, err error) {
 }
 
 func (h *hold) verified() bool {
-	return h.action == Run || h.stopped && !h.unheld && (h.action != Discard || !h.unnamed)
+	switch {
+	case h.action == Run:
+		return true
+	case h.action == Pause && !h.blocked, h.action == Discard && h.unnamed:
+		return false
+	}
+	return h.stopped && !h.unheld
+}
+
+// needsJob reports whether the pod's namespace has to be looked for, for the first time or again.
+func (h *hold) needsJob() bool {
+	switch {
+	case h.action >= Kill && h.unnamed, h.action == Pause && h.unheld:
+		return false
+	case h.job == nil || h.job.action != min(h.action, Kill), h.action == Pause && !h.intact:
+		return true
+	case h.blocked:
+		return h.job.settled && time.Since(h.job.began) > blockTick
+	}
+	return h.job.settled && time.Since(h.job.began) > searchTick
+}
+
+func (h *hold) confirmBlock() {
+	switch job := h.job; {
+	case job.settled:
+	case closed(job.done):
+		job.settled, h.blocked = true, job.err == nil
+		if !errors.Is(job.err, errThawed) {
+			h.unblockable = job.err
+		}
+	case !h.blocked && time.Since(job.began) > blockLimit:
+		h.unblockable = os.ErrDeadlineExceeded
+	}
 }
 
 // pause limits the pod only once it is frozen, since a process that is to
@@ -121,9 +162,19 @@ func (h *hold) parked(tasks []int) bool {
 	return h.sealed && !slices.ContainsFunc(tasks, func(task int) bool { return !proc.Asleep(task) })
 }
 
-// lift reports whether the hold is gone. A pod that the kubelet has told to stop
-// while it was frozen is killed first: it would run its shutdown code late.
+// lift reports whether the hold is gone. The block goes before the thaw, so that no
+// process sees a send refused, and before the hold's record, so that whoever finds
+// the record after a crash removes the block too. A pod that the kubelet has told to
+// stop while it was frozen is killed first: it would run its shutdown code late.
 func (h *hold) lift() bool {
+	if !closed(h.job.done) {
+		h.err = errors.New("not resumed yet: it may still be blocked")
+		return false
+	}
+	if h.job.settled = true; h.job.err != nil {
+		h.err = fmt.Errorf("not resumed: it may still be blocked: %w", h.job.err)
+		return false
+	}
 	told, answered := within(procWait, func() bool {
 		return slices.ContainsFunc(h.pod.Mains(), func(pid int) bool { return proc.Pending(pid, unix.SIGTERM, unix.SIGKILL) })
 	})
@@ -154,6 +205,10 @@ func (h *hold) problem() string {
 	switch {
 	case h.err != nil:
 		return h.err.Error()
+	case h.unblockable != nil:
+		return "killed, because its traffic could not be blocked: " + h.unblockable.Error()
+	case h.stopped && h.action == Pause && !h.blocked:
+		return "not blocked yet"
 	case h.stopped || h.action == Run:
 		return ""
 	case len(h.live) == 0 || time.Since(h.unrest) < stuckAfter:

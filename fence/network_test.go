@@ -1,9 +1,11 @@
 package fence
 
 import (
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
+	"runtime"
 	"testing"
 
 	"github.com/google/nftables"
@@ -114,6 +116,7 @@ func BenchmarkDeleteFlows(b *testing.B) {
 // wired is a pod's end of a veth pair, with the addresses 10.9.<id>.2 and fd09:<id>::2.
 type wired struct {
 	*process
+	ns     netns.NsHandle
 	inside *netlink.Handle
 	v4, v6 string
 }
@@ -123,38 +126,63 @@ func (p *pod) wire(id int) wired {
 	w := wired{process: p.add(n.spawn("write", "", unix.CLONE_NEWNET)).release(), v4: fmt.Sprintf("10.9.%d.", id), v6: fmt.Sprintf("fd09:%d::", id)}
 	ns, err := netns.GetFromPid(w.cmd.Process.Pid)
 	must(n, err)
+	w.ns = ns
 	w.inside, err = netlink.NewHandleAt(ns)
 	must(n, err)
 	veth := &netlink.Veth{LinkAttrs: netlink.LinkAttrs{Name: fmt.Sprint("pod", id), MTU: 1500, TxQLen: -1}, PeerName: "eth0", PeerTxQLen: -1, PeerNamespace: netlink.NsFd(ns)}
 	must(n, netlink.LinkAdd(veth))
 	n.Cleanup(func() { _, _ = netlink.LinkDel(veth), ns.Close(); w.inside.Close() })
-	up := func(h *netlink.Handle, name, host string) {
-		link, err := h.LinkByName(name)
-		must(n, err)
-		must(n, h.LinkSetUp(link))
-		for _, text := range []string{w.v4 + host + "/24", w.v6 + host + "/64"} {
-			addr, err := netlink.ParseAddr(text)
-			must(n, err)
-			addr.Flags = unix.IFA_F_NODAD
-			must(n, h.AddrAdd(link, addr))
-		}
-	}
-	up(&netlink.Handle{}, veth.Name, "1")
-	up(w.inside, "eth0", "2")
+	raise(n, &netlink.Handle{}, veth.Name, w.v4+"1/24", w.v6+"1/64")
+	raise(n, w.inside, "eth0", w.v4+"2/24", w.v6+"2/64")
 	return w
 }
 
-// blocked counts the pod's addresses to which the host's kernel refuses to send.
+// raise sets a link up, and gives it addresses.
+func raise(t testing.TB, h *netlink.Handle, name string, addrs ...string) {
+	link, err := h.LinkByName(name)
+	must(t, err)
+	must(t, h.LinkSetUp(link))
+	for _, text := range addrs {
+		addr, err := netlink.ParseAddr(text)
+		must(t, err)
+		addr.Flags = unix.IFA_F_NODAD
+		must(t, h.AddrAdd(link, addr))
+	}
+}
+
+// within runs open in the pod's network namespace, where the sockets that it makes then stay.
+func (w wired) within(open func() error) {
+	w.n.Helper()
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	home, err := netns.Get()
+	must(w.n, err)
+	must(w.n, netns.Set(w.ns))
+	err = open()
+	must(w.n, errors.Join(netns.Set(home), err, home.Close()))
+}
+
+// blocked counts the families in which the pod's kernel refuses to send to the host.
 func (w wired) blocked() (count int) {
 	for _, prefix := range []string{w.v4, w.v6} {
-		conn, err := net.Dial("udp", net.JoinHostPort(prefix+"2", "9"))
-		must(w.n, err)
-		if _, err := conn.Write([]byte("x")); err != nil {
-			count++
-		}
-		_ = conn.Close()
+		w.within(func() error {
+			conn, err := net.Dial("udp", net.JoinHostPort(prefix+"1", "9"))
+			if err != nil {
+				return err
+			}
+			if _, err := conn.Write([]byte("x")); errors.Is(err, unix.EPERM) {
+				count++
+			}
+			return conn.Close()
+		})
 	}
 	return count
+}
+
+func (w wired) nftables() *nftables.Conn {
+	conn, err := nftables.New(nftables.WithNetNSFd(int(w.ns)))
+	must(w.n, err)
+	return conn
 }
 
 func (w wired) up() bool {
@@ -190,23 +218,5 @@ func TestKillCutsOnlyThePodsOwnNetwork(t *testing.T) {
 	for _, one := range kept {
 		_, err := c.Get(one)
 		must(t, err)
-	}
-}
-
-func TestPauseBlocksAddressesUntilAnyProcessResumes(t *testing.T) {
-	n := newNode(t)
-	paused := n.pod()
-	a, b, first := paused.wire(1), n.pod().wire(2), n.fence()
-	n.enforce(first, Order{Serial: 1, Pods: map[PodUID]Action{paused.uid: Pause}})
-	n.await("both addresses are blocked", func() bool { return a.blocked() == 2 })
-	must(t, first.Close())
-	if !a.up() || a.blocked() != 2 || b.blocked() != 0 {
-		t.Error("the pause cut a link, ended with its process, or hit another pod")
-	}
-	n.enforce(n.fence(), Order{Serial: 2})
-	n.await("the addresses are free", func() bool { return a.blocked() == 0 })
-	a.awaitWrites(3)
-	if tables, err := new(nftables.Conn).ListTables(); len(tables) > 0 || err != nil {
-		t.Errorf("tables left: %v, %v", tables, err)
 	}
 }

@@ -13,7 +13,8 @@ type Action uint8
 const (
 	// Run leaves the pod alone, and undoes an earlier hold or pause.
 	Run Action = iota
-	// Pause freezes the pod and blocks its addresses. Its processes survive.
+	// Pause freezes the pod and blocks its traffic. Its processes survive, unless the
+	// block cannot be made: the pod is then killed.
 	Pause
 	// Kill ends the pod's processes, cuts its network and keeps it from starting.
 	Kill
@@ -41,7 +42,7 @@ type Report struct {
 	// Serial is that of the order which the report describes.
 	Serial uint64
 	// Stopped means that the kernel shows no task that could run in any pod that the
-	// order stops, and that their volumes have been looked at.
+	// order stops, that paused pods are blocked, and that their volumes have been looked at.
 	Stopped bool
 	// Unsafe lists the sealed and discarded pods whose queued writes could still reach a volume.
 	Unsafe []PodUID

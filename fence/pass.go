@@ -82,10 +82,14 @@ func (f *Fence) pass(fresh bool) plan {
 		// Which pods still have tasks is known only now.
 		f.guardVolumes(PodUID(own), false)
 		f.reap(present)
-		f.lift()
 		if problem := f.cut(fresh); problem != "" {
 			report.Problems = append(report.Problems, problem)
 		}
+		if fresh {
+			f.awaitNetworks(blockWait, Run, Pause)
+		}
+		f.confirmBlocks()
+		f.lift()
 		for _, path := range slices.Sorted(maps.Keys(f.holds)) {
 			h := f.holds[path]
 			p.dirs = append(p.dirs, h.pod.Dirs()...)

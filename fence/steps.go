@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/picket-dev/picket/fence/internal/cgroups"
-	"github.com/picket-dev/picket/fence/internal/network"
-	"github.com/picket-dev/picket/fence/internal/proc"
 	"github.com/picket-dev/picket/fence/internal/volumes"
 )
 
@@ -25,10 +23,14 @@ func (f *Fence) freeze(pods []cgroups.Pod, own PodUID, fresh bool) {
 			running = append(running, pod)
 			continue
 		}
+		var unblockable error
+		if h != nil && action == Pause && h.unblockable != nil {
+			action, unblockable = Kill, h.unblockable
+		}
 		if h == nil || min(h.action, Kill) != min(action, Kill) {
 			h = &hold{pod: pod}
 		}
-		h.action, h.unnamed, h.err = action, unnamed, nil
+		h.action, h.unnamed, h.unblockable, h.err = action, unnamed, unblockable, nil
 		holds[pod.Path] = h
 		if action != Run && !h.thawed {
 			h.intact, h.err = h.freeze()
@@ -37,6 +39,11 @@ func (f *Fence) freeze(pods []cgroups.Pod, own PodUID, fresh bool) {
 	for _, pod := range running {
 		if fresh && pod.Held() {
 			holds[pod.Path] = &hold{pod: pod}
+		}
+	}
+	for path, old := range f.holds {
+		if holds[path] != old {
+			old.job.abandon()
 		}
 	}
 	f.holds = holds
@@ -60,6 +67,9 @@ func (f *Fence) identify(own PodUID) {
 		settled := now.Sub(h.asked) > nameGrace || f.names.await(h.asked, h.asked.Add(nameWait))
 		h.action, h.unnamed = f.actionFor(PodUID(h.pod.UID), own)
 		h.unnamed = h.unnamed && !settled
+		if h.action == Pause && h.unblockable != nil {
+			h.action = Kill
+		}
 	}
 }
 
@@ -93,30 +103,30 @@ func (f *Fence) guardVolumes(own PodUID, fresh bool) {
 }
 
 // findNetworks pins the pods' network namespaces while processes still lead to
-// them. It asks the oldest, the sandbox: another may have entered a namespace
-// that is not the pod's.
+// them. A search that takes too long goes on, and a later pass takes it up.
 func (f *Fence) findNetworks() {
-	type result struct {
-		hold *hold
-		ns   *network.Namespace
-	}
-	results := make(chan result, len(f.holds))
+	found := make(chan struct{}, len(f.holds))
 	asked := 0
 	for _, h := range f.holds {
-		if h.searched || h.unnamed || h.action == Run {
+		if h.action == Pause && !h.intact {
+			h.blocked = false // Whoever thawed the pod has unblocked it first.
+		}
+		if !h.needsJob() {
 			continue
 		}
-		h.searched = true
+		h.job.abandon()
+		h.job = newNetJob(h.pod, min(h.action, Kill), func() {
+			found <- struct{}{}
+			f.wake.raise()
+		})
 		asked++
-		go func() { results <- result{h, network.Of(proc.Oldest(h.pod.Mains()))} }()
 	}
 	// The wait starts again with each answer, so a busy machine is not taken for a stuck one.
 	for ; asked > 0; asked-- {
 		select {
-		case r := <-results:
-			r.hold.network = r.ns
+		case <-found:
 		case <-time.After(procWait):
-			f.cfg.Logger.Warn("Some pods' networks were not found in time, and will not be cut", "pods", asked)
+			f.cfg.Logger.Warn("Some pods' networks were not found in time", "pods", asked)
 			return
 		}
 	}
@@ -147,23 +157,51 @@ func (f *Fence) reap(present map[string]bool) {
 	f.reaper.update(present, killed)
 }
 
-func (f *Fence) lift() {
-	maps.DeleteFunc(f.holds, func(_ string, h *hold) bool { return h.action == Run && h.lift() })
-}
-
-// cut takes links down only after SIGKILL. The sandbox is then past saving, and
-// the kubelet gives the pod a new network.
+// cut hands the namespaces to the cutter. Links go down only after SIGKILL. The
+// sandbox is then past saving, and the kubelet gives the pod a new network. The
+// block of a pod that was paused is never removed from a killed one.
 func (f *Fence) cut(fresh bool) (problem string) {
-	var jobs []cutJob
-	paused := map[*hold]bool{}
+	var jobs []*netJob
 	for _, h := range f.holds {
-		job := cutJob{ns: h.network}
-		if h.action == Pause {
-			job.hold, paused[h] = h, true
+		job := h.job
+		if job == nil || job.queued || !closed(job.found) || job.ns == nil {
+			continue
 		}
-		if job.ns != nil && (h.action == Pause || h.signalled || h.stopped) {
-			jobs, h.network = append(jobs, job), nil
+		if killed := !h.unnamed && (h.signalled || h.stopped); job.action != Kill || killed {
+			jobs, job.queued = append(jobs, job), true
 		}
 	}
-	return f.cutter.update(jobs, paused, fresh)
+	return f.cutter.update(jobs, fresh)
+}
+
+// awaitNetworks gives the cutter a moment to finish the jobs of some actions.
+func (f *Fence) awaitNetworks(limit time.Duration, actions ...Action) {
+	timeout := time.After(limit)
+	for _, h := range f.holds {
+		if h.job == nil || !h.job.queued || !slices.Contains(actions, h.job.action) {
+			continue
+		}
+		select {
+		case <-h.job.done:
+		case <-timeout:
+			return
+		}
+	}
+}
+
+// confirmBlocks takes the results of the paused pods' jobs.
+func (f *Fence) confirmBlocks() {
+	for _, h := range f.holds {
+		if h.action != Pause || h.job == nil {
+			continue
+		}
+		if h.confirmBlock(); h.unblockable != nil {
+			f.cfg.Logger.Warn("Killing a paused pod, because its traffic cannot be blocked", "pod", h.pod.UID, "error", h.unblockable)
+			f.wake.raise()
+		}
+	}
+}
+
+func (f *Fence) lift() {
+	maps.DeleteFunc(f.holds, func(_ string, h *hold) bool { return h.action == Run && h.lift() })
 }

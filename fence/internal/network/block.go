@@ -1,38 +1,50 @@
 package network
 
 import (
+	"errors"
 	"fmt"
-	"net/netip"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 )
 
-// Table is the name of picket's nftables table, in the inet family.
+// Table is the name of the nftables table, in the inet family, that blocks a paused pod.
 const Table = "picket"
 
-// Block drops all packets from and to exactly these addresses, replacing the
-// previous set in one transaction. With none, it removes the table.
-func Block(addrs []netip.Addr) error {
-	conn, err := nftables.New()
+// loopbackIndex is the same in every network namespace.
+const loopbackIndex = 1
+
+func blockTable() *nftables.Table {
+	return &nftables.Table{Family: nftables.TableFamilyINet, Name: Table}
+}
+
+// Block drops every IP packet that enters or leaves the namespace, however its links
+// are attached. It replaces an earlier block in one transaction, so no packet slips between.
+func (n *Namespace) Block() error {
+	conn, err := nftables.New(nftables.WithNetNSFd(int(n.file.Fd())))
 	if err != nil {
 		return err
 	}
-	table := &nftables.Table{Family: nftables.TableFamilyINet, Name: Table}
-	if len(addrs) == 0 {
-		// A kernel without nftables has no table to remove either.
-		if found, _ := conn.ListTableOfFamily(Table, table.Family); found == nil {
-			return nil
-		}
-	}
-	// Adding first makes the deletion succeed whether or not the table exists.
-	conn.AddTable(table)
-	conn.DelTable(table)
-	if len(addrs) > 0 {
-		if err := addRules(conn, conn.AddTable(table), addrs); err != nil {
-			return err
-		}
+	table := conn.AddTable(blockTable())
+	// These two hooks also see what the pod only forwards.
+	for _, way := range []struct {
+		name string
+		hook *nftables.ChainHook
+		link expr.MetaKey
+	}{
+		{"in", nftables.ChainHookPrerouting, expr.MetaKeyIIF},
+		{"out", nftables.ChainHookPostrouting, expr.MetaKeyOIF},
+	} {
+		chain := conn.AddChain(&nftables.Chain{
+			Name: way.name, Table: table, Type: nftables.ChainTypeFilter, Hooknum: way.hook, Priority: nftables.ChainPriorityRaw,
+		})
+		conn.FlushChain(chain)
+		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
+			&expr.Meta{Key: way.link, Register: 1},
+			&expr.Cmp{Op: expr.CmpOpNeq, Register: 1, Data: native.AppendUint32(nil, loopbackIndex)},
+			&expr.Verdict{Kind: expr.VerdictDrop},
+		}})
 	}
 	if err := conn.Flush(); err != nil {
 		return fmt.Errorf("write the nftables table %q: %w", Table, err)
@@ -40,43 +52,28 @@ func Block(addrs []netip.Addr) error {
 	return nil
 }
 
-// addRules matches sources before any NAT and destinations after it, so that
-// traffic through a Service is blocked too.
-func addRules(conn *nftables.Conn, table *nftables.Table, addrs []netip.Addr) error {
-	chain := func(name string, hook *nftables.ChainHook) *nftables.Chain {
-		return conn.AddChain(&nftables.Chain{
-			Name: name, Table: table, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: nftables.ChainPriorityRaw,
-		})
+// Unblock removes the block, if there is one, whichever process made it.
+func (n *Namespace) Unblock() error { return unblock(nftables.WithNetNSFd(int(n.file.Fd()))) }
+
+// UnblockHost removes the table in which release 0.2.0 blocked paused pods on the host.
+func UnblockHost() error { return unblock() }
+
+func unblock(options ...nftables.ConnOption) error {
+	conn, err := nftables.New(options...)
+	if err != nil {
+		return err
 	}
-	from, to := chain("from-paused", nftables.ChainHookPrerouting), chain("to-paused", nftables.ChainHookPostrouting)
-	for _, family := range []struct {
-		set      string
-		proto    byte
-		key      nftables.SetDatatype
-		src, dst uint32 // offsets in the IP header
-	}{
-		{"paused4", unix.NFPROTO_IPV4, nftables.TypeIPAddr, 12, 16},
-		{"paused6", unix.NFPROTO_IPV6, nftables.TypeIP6Addr, 8, 24},
-	} {
-		var elements []nftables.SetElement
-		for _, addr := range addrs {
-			if key := addr.AsSlice(); len(key) == int(family.key.Bytes) {
-				elements = append(elements, nftables.SetElement{Key: key})
-			}
-		}
-		set := &nftables.Set{Table: table, Name: family.set, KeyType: family.key}
-		if err := conn.AddSet(set, elements); err != nil {
-			return fmt.Errorf("add the set %s: %w", family.set, err)
-		}
-		for chain, offset := range map[*nftables.Chain]uint32{from: family.src, to: family.dst} {
-			conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
-				&expr.Meta{Key: expr.MetaKeyNFPROTO, Register: 1},
-				&expr.Cmp{Op: expr.CmpOpEq, Register: 1, Data: []byte{family.proto}},
-				&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: family.key.Bytes},
-				&expr.Lookup{SourceRegister: 1, SetName: set.Name, SetID: set.ID},
-				&expr.Verdict{Kind: expr.VerdictDrop},
-			}})
-		}
+	// Unlike a deletion, a look-up does not wait for other programs' transactions.
+	_, err = conn.ListTableOfFamily(Table, nftables.TableFamilyINet)
+	if errors.Is(err, unix.EPROTONOSUPPORT) || errors.Is(err, unix.EINVAL) {
+		return nil // A kernel without nftables has no table either.
+	}
+	if err == nil {
+		conn.DelTable(blockTable())
+		err = conn.Flush()
+	}
+	if err != nil && !errors.Is(err, unix.ENOENT) {
+		return fmt.Errorf("remove the nftables table %q: %w", Table, err)
 	}
 	return nil
 }

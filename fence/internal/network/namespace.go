@@ -1,5 +1,5 @@
-// Package network cuts pods off: it takes their links down, blocks their
-// addresses, deletes their conntrack flows, and seals their storage traffic.
+// Package network cuts pods off: it takes their links down, blocks their traffic,
+// deletes their conntrack flows, resets their clients, and seals their storage traffic.
 // It never changes a link of the host, and never takes one of the host's addresses for a pod's.
 package network
 
@@ -21,23 +21,20 @@ import (
 // Namespace is a pod's network namespace. It stays valid when the pod has died.
 type Namespace struct{ file *os.File }
 
-// Of returns the namespace of a process, or nil if the process is gone or uses
-// the host's network.
-func Of(pid int) *Namespace {
+// Of returns the namespace of a process, or nil if the process uses the host's network.
+func Of(pid int) (*Namespace, error) {
 	file, err := os.Open(proc.Path(pid, "ns/net"))
 	if err != nil {
-		return nil
+		return nil, err
 	}
 	its, err := file.Stat()
-	isHost := func(name string) bool {
-		host, err := os.Stat(name)
-		return err != nil || os.SameFile(host, its)
-	}
-	if err != nil || isHost("/proc/1/ns/net") || isHost("/proc/thread-self/ns/net") {
+	first, firstErr := os.Stat("/proc/1/ns/net")
+	own, ownErr := os.Stat("/proc/thread-self/ns/net")
+	if err = errors.Join(err, firstErr, ownErr); err != nil || os.SameFile(its, first) || os.SameFile(its, own) {
 		_ = file.Close()
-		return nil
+		return nil, err
 	}
-	return &Namespace{file}
+	return &Namespace{file}, nil
 }
 
 // Close lets the namespace go.

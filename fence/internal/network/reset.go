@@ -106,7 +106,7 @@ func (r *resetter) findHomes() {
 		if err != nil || syscall.Stat("/proc/"+entry.Name()+"/ns/net", &stat) != nil || seen[stat.Ino] {
 			continue
 		}
-		ns := Of(pid)
+		ns, _ := Of(pid) // A process that has ended has no sockets.
 		if ns == nil {
 			continue
 		}
