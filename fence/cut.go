@@ -28,6 +28,8 @@ type netJob struct {
 	pod    cgroups.Pod
 	action Action
 	began  time.Time
+	// keepLinks makes a Kill job only reset the pod's clients.
+	keepLinks bool
 
 	// found is closed once the search has set ns. That stays nil for a pod that has no
 	// process or uses the host's network, and if the search fails. The job is then done.
@@ -86,7 +88,9 @@ func (j *netJob) carryOut() {
 	switch {
 	case j.action == Run:
 		j.err = j.ns.Unblock()
-	case j.action != Pause:
+	case j.keepLinks:
+		j.addrs, j.err = j.ns.Addrs()
+	case j.action == Kill:
 		j.addrs, j.err = j.ns.Cut()
 	case j.pod.Freezing():
 		j.err = j.ns.Block()
@@ -114,14 +118,16 @@ func closed(c <-chan struct{}) bool {
 type cutter struct {
 	work    signal
 	stopped chan struct{}
+	clients *clients
 
 	mu      sync.Mutex
 	jobs    []*netJob
 	problem string
 }
 
-func newCutter(ctx context.Context, changed signal) *cutter {
+func newCutter(ctx context.Context, cfg Config, changed signal) *cutter {
 	c := &cutter{work: newSignal(), stopped: make(chan struct{})}
+	c.clients = newClients(cfg, c.stopped, changed)
 	go c.run(ctx, changed)
 	return c
 }
@@ -193,15 +199,19 @@ func (c *cutter) batch(jobs []*netJob, changed signal) error {
 
 	// The host's table goes only now that the pods which it blocked have their own.
 	errs := []error{network.UnblockHost()}
-	var dead []netip.Addr
+	var cut, linked []netip.Addr
 	for _, job := range jobs {
-		if job.action == Kill {
-			dead, errs = append(dead, job.addrs...), append(errs, job.err)
+		switch {
+		case job.keepLinks:
+			linked, errs = append(linked, job.addrs...), append(errs, job.err)
+		case job.action == Kill:
+			cut, errs = append(cut, job.addrs...), append(errs, job.err)
 		}
 	}
-	dead, err := network.WithoutHost(dead)
-	if err == nil {
-		_, err = network.DeleteFlows(dead)
-	}
-	return errors.Join(append(errs, err)...)
+	cut, cutErr := network.WithoutHost(cut)
+	_, outside, deleteErr := network.DeleteFlows(cut)
+	errs = append(errs, cutErr, deleteErr, c.clients.add(outside))
+	linked, linkedErr := network.WithoutHost(linked)
+	_, disconnectErr := Disconnect(linked)
+	return errors.Join(append(errs, linkedErr, disconnectErr)...)
 }

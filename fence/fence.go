@@ -26,7 +26,8 @@ type Config struct {
 	// "/proc/1/root" in a privileged pod with hostPID. It has no default.
 	HostRoot string
 	// RunDir is a tmpfs folder that outlives the process, as the caller sees it.
-	// It records the volumes' transports, their seals, and which were shut down.
+	// It records the volumes' transports, their seals, which were shut down, and the
+	// clients of killed pods that have yet to be reset.
 	RunDir string
 	// RuntimeSocket is the host's path of containerd's socket. If it is empty,
 	// the usual places of containerd, k3s, RKE2, k0s and MicroK8s are tried.
@@ -80,7 +81,7 @@ func New(cfg Config) (*Fence, error) {
 	f.ctx, f.cancel = context.WithCancel(context.Background())
 	f.report.Store(&Report{})
 	f.names = newNames(f.ctx, cfg.HostRoot, f.wake)
-	f.cutter = newCutter(f.ctx, f.wake)
+	f.cutter = newCutter(f.ctx, cfg, f.wake)
 	f.reaper = newReaper(f.ctx, cfg, f.names, f.wake)
 	f.volumes = volumes.NewKeeper(f.ctx, volumes.Config{HostRoot: cfg.HostRoot, RunDir: cfg.RunDir, Pods: f.podCgroups, MayOpen: cfg.MayOpen, Changed: f.wake.raise})
 	f.awaitMounts()
@@ -104,6 +105,7 @@ func (f *Fence) Enforce(order Order) {
 		return
 	}
 	f.order = &order
+	f.cutter.clients.ordered(order.Others != Run)
 	f.pass(true)
 	f.wake.raise()
 }
@@ -119,7 +121,7 @@ func (f *Fence) Report() Report {
 // Changed is signalled when the report changes. It serves one receiver.
 func (f *Fence) Changed() <-chan struct{} { return f.changed }
 
-// closeWait is how long Close waits for links that are still being cut, and seals being made.
+// closeWait is how long Close waits for each of links being cut, seals being made and clients being reset.
 const closeWait = 2 * time.Second
 
 // Close stops watching. It lifts only what the last order lets run.
@@ -135,7 +137,7 @@ func (f *Fence) Close() error {
 	f.cancel()
 	f.mu.Unlock()
 	<-f.stopped
-	for _, stopped := range []chan struct{}{f.cutter.stopped, f.volumes.Stopped} {
+	for _, stopped := range []chan struct{}{f.cutter.stopped, f.volumes.Stopped, f.cutter.clients.stopped} {
 		select {
 		case <-stopped:
 		case <-time.After(closeWait):

@@ -166,7 +166,7 @@ func (h *hold) parked(tasks []int) bool {
 // process sees a send refused, and before the hold's record, so that whoever finds
 // the record after a crash removes the block too. A pod that the kubelet has told to
 // stop while it was frozen is killed first: it would run its shutdown code late.
-func (h *hold) lift() bool {
+func (h *hold) lift(c *cutter) bool {
 	if !closed(h.job.done) {
 		h.err = errors.New("not resumed yet: it may still be blocked")
 		return false
@@ -183,12 +183,29 @@ func (h *hold) lift() bool {
 		return false
 	}
 	if told {
-		if _, h.err = h.pod.Kill(); h.err != nil {
+		if h.err = h.killAtLift(c); h.err != nil {
 			return false
 		}
 	}
 	h.err = h.pod.Lift()
 	return h.err == nil
+}
+
+// killAtLift leaves the links up, since the node is back and the pod's FINs may go out. It
+// still has the clients reset: a FIN can wait behind unsent data until the sandbox is gone.
+func (h *hold) killAtLift(c *cutter) error {
+	job := newNetJob(h.pod, Kill, func() {})
+	defer job.abandon()
+	select {
+	case <-job.found:
+	case <-time.After(procWait):
+	}
+	_, err := h.pod.Kill()
+	if err == nil && closed(job.found) && job.ns != nil {
+		job.keepLinks, job.queued = true, true
+		c.update([]*netJob{job}, false)
+	}
+	return err
 }
 
 func (h *hold) next() time.Duration {

@@ -65,7 +65,7 @@ func TestDeleteFlows(t *testing.T) {
 					}
 				}
 			}
-			count, err := network.DeleteFlows(list)
+			count, _, err := network.DeleteFlows(list)
 			must(t, err)
 			left, err := c.Dump(nil)
 			must(t, err)
@@ -78,7 +78,7 @@ func TestDeleteFlows(t *testing.T) {
 			}
 		})
 	}
-	if _, err := network.DeleteFlows([]netip.Addr{{}}); err == nil {
+	if _, _, err := network.DeleteFlows([]netip.Addr{{}}); err == nil {
 		t.Error("the zero address was accepted")
 	}
 }
@@ -105,7 +105,7 @@ func BenchmarkDeleteFlows(b *testing.B) {
 					must(b, c.Create(flow(fmt.Sprint("10.2.0.", 1+i/50_000), "10.96.0.1", backend, uint16(1+i%50_000))))
 				}
 				b.StartTimer()
-				if deleted, err := network.DeleteFlows(addrs); deleted != 20_000 || err != nil {
+				if deleted, _, err := network.DeleteFlows(addrs); deleted != 20_000 || err != nil {
 					b.Fatal(deleted, err)
 				}
 			}

@@ -16,7 +16,7 @@ const (
 	// Pause freezes the pod and blocks its traffic. Its processes survive, unless the
 	// block cannot be made: the pod is then killed.
 	Pause
-	// Kill ends the pod's processes, cuts its network and keeps it from starting.
+	// Kill ends the pod's processes, cuts its network, resets its clients and keeps it from starting.
 	Kill
 	// Discard is Kill, and also gives up the volumes that only discarded pods use, with
 	// their unwritten pages: it fails their queues or shuts them down. Such a pod cannot resume.

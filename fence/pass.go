@@ -105,7 +105,7 @@ func (f *Fence) pass(fresh bool) plan {
 	}
 	mounts := f.volumes.Status()
 	report.Stopped = report.Stopped && !mounts.Pending
-	report.Problems = slices.Concat(report.Problems, mounts.Problems, f.reaper.currentProblems())
+	report.Problems = slices.Concat(report.Problems, mounts.Problems, f.reaper.currentProblems(), f.cutter.clients.currentProblems())
 	report.Present, report.Spent, report.Unsafe = podSet(report.Present, mounts.Present), podSet(nil, mounts.Spent), podSet(nil, mounts.Unsafe)
 	report.Sealed = podSet(nil, mounts.Sealed)
 	report.Verified, report.Stuck, report.Survey = report.Stopped && len(report.Unsafe) == 0, mounts.Stuck, mounts.Survey

@@ -203,5 +203,5 @@ func (f *Fence) confirmBlocks() {
 }
 
 func (f *Fence) lift() {
-	maps.DeleteFunc(f.holds, func(_ string, h *hold) bool { return h.action == Run && h.lift() })
+	maps.DeleteFunc(f.holds, func(_ string, h *hold) bool { return h.action == Run && h.lift(f.cutter) })
 }

@@ -22,11 +22,19 @@ type connection struct{ local, remote netip.AddrPort }
 // resetter ends the sockets behind flows. It looks for a socket only in the
 // namespace that has the flow's source address.
 type resetter struct {
-	pending []connection
+	pending []doomedFlow
+	// outside has the clients with no home on this node, and leftOut counts those beyond MaxClients.
+	outside []Client
+	leftOut int
 	// homes is nil until a connection needs it.
 	homes map[netip.Addr][]*home
 	// err is the first failure. The other sockets are still tried.
 	err error
+}
+
+type doomedFlow struct {
+	connection
+	mayWait bool
 }
 
 // home is the host's network namespace, if ns is nil, or a pod's.
@@ -40,10 +48,10 @@ func (r *resetter) add(flow []byte) {
 	if len(number) != 1 || number[0] != unix.IPPROTO_TCP || len(from) != 2 || len(to) != 2 {
 		return
 	}
-	r.pending = append(r.pending, connection{
+	r.pending = append(r.pending, doomedFlow{connection{
 		local:  netip.AddrPortFrom(source(orig), binary.BigEndian.Uint16(from)),
 		remote: netip.AddrPortFrom(destination(orig), binary.BigEndian.Uint16(to)),
-	})
+	}, mayWait(flow)})
 	if len(r.pending) == maxPending {
 		r.flush()
 	}
@@ -53,11 +61,18 @@ func (r *resetter) flush() {
 	if len(r.pending) > 0 && r.homes == nil {
 		r.findHomes()
 	}
-	// A flow that only passes through this node has no home here.
 	byHome := map[*home][]connection{}
-	for _, c := range r.pending {
-		for _, h := range r.homes[c.local.Addr()] {
-			byHome[h] = append(byHome[h], c)
+	for _, f := range r.pending {
+		homes := r.homes[f.local.Addr()]
+		for _, h := range homes {
+			byHome[h] = append(byHome[h], f.connection)
+		}
+		switch {
+		case len(homes) > 0 || !f.mayWait:
+		case len(r.outside) < MaxClients:
+			r.outside = append(r.outside, Client{Addr: f.local, Dialled: f.remote})
+		default:
+			r.leftOut++
 		}
 	}
 	r.pending = r.pending[:0]
