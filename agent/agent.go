@@ -51,6 +51,9 @@ type Options struct {
 	// GuardArgs make this executable call [RunGuard]. StandInArgs make it call
 	// [Run] with these options and StandIn set.
 	GuardArgs, StandInArgs []string
+	// PlaceholderArgs make it wait for SIGTERM, and then exit with 0. An agent in a pod
+	// leaves such a process in its container's cgroup. Without them it stays there itself.
+	PlaceholderArgs []string
 	// StandIn marks an agent that the guard started in place of a dead one.
 	StandIn bool
 
@@ -62,7 +65,14 @@ type Options struct {
 func Run(ctx context.Context, opts Options) error {
 	log, flush := telemetry.NewLogger(os.Stderr, opts.LogLevel)
 	defer flush()
-	n, inherited, err := start(ctx, opts, log.With("node", opts.Node))
+	log = log.With("node", opts.Node)
+	guard.ProtectAgent(log)
+	// A unit has its weight from systemd, and a stand-in shares the guard's cgroup.
+	if opts.PodUID != "" && !opts.StandIn && len(opts.PlaceholderArgs) > 0 {
+		leave := guard.EnterAgentCgroup(opts.HostRoot, opts.PlaceholderArgs, log)
+		defer leave()
+	}
+	n, inherited, err := start(ctx, opts, log)
 	if opts.StandIn && errors.Is(err, guard.ErrAgentRunning) {
 		return nil
 	}

@@ -32,6 +32,7 @@ func agentCommand() *cobra.Command {
 			// A log whose reader has died must not take the agent with it.
 			signal.Ignore(syscall.SIGPIPE)
 			opts.GuardArgs = []string{"guard", opts.RunDir}
+			opts.PlaceholderArgs = []string{"placeholder"}
 			opts.StandInArgs = slices.Clone(os.Args[1:])
 			if !opts.StandIn {
 				opts.StandInArgs = append(opts.StandInArgs, "--stand-in")
@@ -70,6 +71,16 @@ func anchorCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:    "anchor",
 		Short:  "Do nothing, in the pod whose end tells an agent under systemd of an uninstall",
+		Hidden: true,
+		Args:   exactArgs(0),
+		Run:    func(cmd *cobra.Command, _ []string) { <-cmd.Context().Done() },
+	}
+}
+
+func placeholderCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "placeholder",
+		Short:  "Do nothing, in the cgroup of an agent's container",
 		Hidden: true,
 		Args:   exactArgs(0),
 		Run:    func(cmd *cobra.Command, _ []string) { <-cmd.Context().Done() },

@@ -1,12 +1,14 @@
-// Package footprint keeps a process that mostly waits small and quiet.
+// Package footprint keeps a process that mostly waits small, quiet and in memory.
 package footprint
 
 import (
 	"context"
 	"debug/elf"
+	"fmt"
 	"os"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,8 +22,11 @@ const GCPercent = 40
 // startUp is long enough for the first lists, handshakes and checks.
 const startUp = 10 * time.Second
 
+// mlockOnFault is MLOCK_ONFAULT, which package unix lacks.
+const mlockOnFault = 1
+
 // Economise tunes the runtime for an agent, unless GOMAXPROCS or GOGC say
-// otherwise, and sheds what its start leaves behind.
+// otherwise, sheds what its start leaves behind, and locks what it uses from then on.
 func Economise(ctx context.Context) {
 	// Each processor costs memory and wake-ups. One would be cheapest, but a fork or
 	// a page fault keeps its processor, and on a slow disk would stall the agent's loop.
@@ -32,8 +37,36 @@ func Economise(ctx context.Context) {
 		debug.SetGCPercent(GCPercent)
 	}
 	if clock.Sleep(ctx, startUp) {
+		// Locked pages cannot be shed. The first call of Lock has reported any refusal.
+		_ = unix.Munlockall()
 		Shed()
+		_ = Lock()
 	}
+}
+
+// Lock keeps each page of a mapped file in memory once this process has used it, so that
+// a node which is short of memory cannot make it wait for the disk. It loads nothing,
+// and leaves the heap free to be returned.
+func Lock() error {
+	mappings, err := os.ReadFile("/proc/self/maps")
+	if err != nil {
+		return err
+	}
+	for line := range strings.Lines(string(mappings)) {
+		var start, end uintptr
+		var rights, offset, device string
+		var inode uint64
+		if _, err := fmt.Sscanf(line, "%x-%x %s %s %s %d", &start, &end, &rights, &offset, &device, &inode); err != nil {
+			return fmt.Errorf("read /proc/self/maps: %w", err)
+		}
+		if inode == 0 {
+			continue
+		}
+		if _, _, errno := unix.Syscall(unix.SYS_MLOCK2, start, end-start, mlockOnFault); errno != 0 {
+			return os.NewSyscallError("mlock2", errno)
+		}
+	}
+	return nil
 }
 
 // Shed returns free heap to the kernel, and unmaps the executable's read-only

@@ -25,6 +25,8 @@ type agentWatch struct {
 	agent  *process
 	seenAt time.Duration
 	killed bool
+	// midway is how the agent was being scheduled when half of its patience had passed.
+	midway scheduling
 	// realAt is when a real agent was last there.
 	realAt time.Duration
 
@@ -102,11 +104,22 @@ func (w *agentWatch) watch(now time.Duration, l lock, pid int) {
 	if posted == 0 || l != agentLock {
 		limit = limits.start
 	}
-	silence := now - max(posted, w.seenAt, w.vigil.since)
-	if limit > 0 && silence > limit && !w.killed && w.agent != nil {
+	if limit <= 0 || w.killed || w.agent == nil {
+		return
+	}
+	since := max(posted, w.seenAt, w.vigil.since)
+	sampled := w.midway.at > since
+	switch silence := now - since; {
+	case silence > limit:
+		message := "Killed an agent that hung"
+		if sampled && readScheduling(pid, now).starvedSince(w.midway) {
+			message = "Killed an agent that was starved of CPU"
+		}
 		w.killed = true
 		w.agent.signal(unix.SIGKILL)
-		w.opts.Logger.Warn("Killed an agent that hung", "pid", pid, "silence", silence)
+		w.opts.Logger.Warn(message, "pid", pid, "silence", silence)
+	case silence > limit/2 && !sampled:
+		w.midway = readScheduling(pid, now)
 	}
 }
 

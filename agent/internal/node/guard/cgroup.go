@@ -14,8 +14,12 @@ import (
 	"github.com/picket-dev/picket/fence"
 )
 
-// cgroupName is the cgroup of guards and stand-ins, at the top of every hierarchy.
-const cgroupName = "picket-guard"
+const (
+	// cgroupName is the cgroup of guards and stand-ins, at the top of every hierarchy.
+	cgroupName = "picket-guard"
+	// agentCgroupName is that of agents in pods, at the top of the hierarchy that shares out CPU.
+	agentCgroupName = "picket-agent"
+)
 
 // cgroup takes this process out of the reach of whatever ends the agent's
 // container or unit.
@@ -29,16 +33,9 @@ func (c *cgroup) enter() error {
 	if len(c.hierarchies) == 0 {
 		return fmt.Errorf("no cgroups are mounted at %s", filepath.Join(c.hostRoot, "sys/fs/cgroup"))
 	}
-	return c.asHost(func() error {
+	return asHost(func() error {
 		for _, top := range c.hierarchies {
-			var err error
-			// A guard that is leaving may remove the cgroup under this one.
-			for range 3 {
-				if err = createAndJoin(top); err == nil {
-					break
-				}
-			}
-			if err != nil {
+			if err := enterCgroup(top, cgroupName); err != nil {
 				return err
 			}
 		}
@@ -46,8 +43,17 @@ func (c *cgroup) enter() error {
 	})
 }
 
-func createAndJoin(top string) error {
-	dir := filepath.Join(top, cgroupName)
+// enterCgroup tries more than once, because a process that is leaving may remove the cgroup under this one.
+func enterCgroup(top, name string) (err error) {
+	for range 3 {
+		if err = createAndJoin(top, filepath.Join(top, name)); err == nil {
+			break
+		}
+	}
+	return err
+}
+
+func createAndJoin(top, dir string) error {
 	if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
@@ -57,7 +63,7 @@ func createAndJoin(top string) error {
 			_ = writeValue(filepath.Join(dir, name), string(value))
 		}
 	}
-	// The highest weights, where they exist: busy pods must not delay their fence.
+	// The highest weights, where they exist: busy pods must delay neither their fence nor their permit.
 	_ = writeValue(filepath.Join(dir, "cpu.weight"), "10000")
 	_ = writeValue(filepath.Join(dir, "cpu.shares"), "262144")
 	return join(dir)
@@ -65,25 +71,41 @@ func createAndJoin(top string) error {
 
 func join(dir string) error { return writeValue(filepath.Join(dir, "cgroup.procs"), "0") }
 
-// leave removes the cgroup, unless another guard or a stand-in is in it.
+// leave removes picket's cgroups, except those that another of its processes is in.
 func (c *cgroup) leave() {
-	_ = c.asHost(func() error {
+	_ = asHost(func() error {
 		for _, top := range c.hierarchies {
-			if join(top) != nil {
-				// Where the host is itself a container, its top v2 cgroup takes no process.
-				own, _ := os.ReadFile("/proc/1/cgroup")
-				_, path, _ := strings.Cut(string(own), "0::")
-				_ = join(filepath.Join(top, strings.TrimSpace(path)))
-			}
-			_ = unix.Rmdir(filepath.Join(top, cgroupName))
+			joinTop(top)
+			removeCgroups(top)
 		}
 		return nil
 	})
 }
 
+func joinTop(top string) {
+	if join(top) != nil {
+		// Where the host is itself a container, its top v2 cgroup takes no process.
+		_ = join(filepath.Join(top, unifiedPath("/proc/1/cgroup")))
+	}
+}
+
+// unifiedPath reads a process's v2 cgroup, as the calling thread's cgroup namespace names it.
+func unifiedPath(file string) string {
+	lines, _ := os.ReadFile(file)
+	_, path, _ := strings.Cut(string(lines), "0::")
+	return strings.TrimSpace(path)
+}
+
+// removeCgroups removes those of picket's cgroups that are empty, as a process that was killed leaves them.
+func removeCgroups(top string) {
+	for _, name := range []string{cgroupName, agentCgroupName} {
+		_ = unix.Rmdir(filepath.Join(top, name))
+	}
+}
+
 // asHost runs f in the host's cgroup namespace, where that is allowed: under
 // nsdelegate no process can leave its own.
-func (c *cgroup) asHost(f func() error) error {
+func asHost(f func() error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	own, err := unix.Open("/proc/thread-self/ns/cgroup", unix.O_RDONLY|unix.O_CLOEXEC, 0)

@@ -67,7 +67,7 @@ func Dismantle(ctx context.Context, opts Options, allow func(Remains) error, lif
 		return err
 	}
 	for _, top := range hierarchies(filepath.Join(opts.HostRoot, "sys/fs/cgroup")) {
-		_ = unix.Rmdir(filepath.Join(top, cgroupName)) // Only a guard that was killed leaves it.
+		removeCgroups(top)
 	}
 	for _, log := range []string{guardLog, standInLog} {
 		_ = os.Remove(filepath.Join(opts.RunDir, log)) // There need be none.

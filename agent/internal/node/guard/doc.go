@@ -7,6 +7,9 @@
 // The two share one memory-mapped record on a tmpfs, so neither has to answer
 // the other and the deadline outlives both. Who is running is told by locks on
 // that file, which the kernel drops with their holder.
+//
+// What renews a permit must be as strong as what ends it, so [ProtectAgent] and
+// [EnterAgentCgroup] give the agent the guard's share of a busy node.
 package guard
 
 import (

@@ -4,8 +4,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"strconv"
 	"testing"
 	"time"
@@ -35,6 +37,10 @@ func TestMain(m *testing.M) {
 		err = Run(context.Background(), runDir)
 	case "agent", "stand-in":
 		err = playAgent(role == "stand-in")
+	case "placeholder":
+		terminated, stop := signal.NotifyContext(context.Background(), unix.SIGTERM)
+		<-terminated.Done()
+		stop()
 	case "pod":
 		time.Sleep(time.Hour)
 	default:
@@ -89,6 +95,16 @@ func playAgent(standIn bool) error {
 		if err := joinEverywhere(dir, os.Getpid()); err != nil {
 			return err
 		}
+	}
+	if hostRoot := os.Getenv("TEST_POD_HOST"); hostRoot != "" && !standIn {
+		// A runtime gives a container a cgroup namespace. The placeholder need not share it.
+		runtime.LockOSThread()
+		if err := unix.Unshare(unix.CLONE_NEWCGROUP); err != nil {
+			return err
+		}
+		ProtectAgent(slog.Default())
+		leave := EnterAgentCgroup(hostRoot, []string{"placeholder"}, slog.Default())
+		defer leave()
 	}
 	began := boottime.Now()
 	link, inherited, err := Attach(context.Background(), Options{

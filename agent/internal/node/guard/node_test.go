@@ -180,10 +180,20 @@ func (n *node) expectNothingLeft() {
 	n.Helper()
 	n.until("guard and stand-in are gone", func() bool { return len(pids("guard"))+len(pids("stand-in")) == 0 })
 	for _, top := range hierarchies(sandbox.CgroupRoot) {
-		if dir := filepath.Join(top, cgroupName); exists(dir) {
-			n.Errorf("%s is left", dir)
+		for _, name := range []string{cgroupName, agentCgroupName} {
+			if dir := filepath.Join(top, name); exists(dir) {
+				n.Errorf("%s is left", dir)
+			}
 		}
 	}
+}
+
+func (n *node) expectLog(message string) {
+	n.Helper()
+	n.until("the guard has logged: "+message, func() bool {
+		log, _ := os.ReadFile(filepath.Join(runDir, guardLog))
+		return strings.Contains(string(log), message)
+	})
 }
 
 func alive(p *process) func() bool { return func() bool { return !p.exited() } }

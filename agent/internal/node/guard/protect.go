@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -32,15 +33,37 @@ func protect(log *slog.Logger) {
 	}
 }
 
-// raisePriority renices each thread; later ones inherit it.
+// ProtectAgent gives the calling agent the guard's priority, and keeps the code that it
+// uses in memory. What the kernel refuses is logged and done without. The agent's OOM
+// score stays as it is, so that a leak can end it.
+func ProtectAgent(log *slog.Logger) {
+	if err := raisePriority(); err != nil {
+		log.Warn("Running at normal priority", "error", err)
+	}
+	if err := footprint.Lock(); err != nil {
+		log.Warn("Memory is not locked", "error", err)
+	}
+}
+
+// niceness is that of guard and agent alike. Their cgroups keep either from starving the other.
+const niceness = -15
+
+// raisePriority renices each thread; later ones inherit it. The second round
+// finds a thread that was started during the first.
 func raisePriority() error {
-	threads, err := os.ReadDir("/proc/self/task")
-	for _, thread := range threads {
-		if tid, badName := strconv.Atoi(thread.Name()); badName == nil && err == nil {
-			err = unix.Setpriority(unix.PRIO_PROCESS, tid, -15)
+	for range 2 {
+		threads, err := os.ReadDir("/proc/self/task")
+		if err != nil {
+			return err
+		}
+		for _, thread := range threads {
+			tid, _ := strconv.Atoi(thread.Name())
+			if err := unix.Setpriority(unix.PRIO_PROCESS, tid, niceness); err != nil && !errors.Is(err, unix.ESRCH) {
+				return os.NewSyscallError("setpriority", err)
+			}
 		}
 	}
-	return err
+	return nil
 }
 
 // exposeToOOM gives a stand-in the score of a node-critical pod in place of the

@@ -73,6 +73,7 @@ func TestHungAgentIsReplaced(t *testing.T) {
 		if st := n.status(n.only("stand-in", nil)); st.Inherited.Crashes != 1 || st.Fired {
 			n.Errorf("the stand-in has %+v", st)
 		}
+		n.expectLog("Killed an agent that hung")
 	})
 }
 
