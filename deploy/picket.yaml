@@ -203,6 +203,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes, pods, namespaces]
     verbs: [list, watch]
+  # A pod whose volume only this node can use is never released.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
 ---
 # Source: picket/templates/controller-rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -605,7 +609,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [DAC_OVERRIDE, IPC_LOCK, KILL, NET_ADMIN, SYS_ADMIN, SYS_CHROOT, SYS_NICE, SYS_PTRACE]
+              add: [DAC_OVERRIDE, IPC_LOCK, KILL, NET_ADMIN, NET_RAW, SYS_ADMIN, SYS_CHROOT, SYS_NICE, SYS_PTRACE]
             seccompProfile: {type: RuntimeDefault}
             appArmorProfile: {type: Unconfined}
             seLinuxOptions: {type: spc_t}

@@ -29,7 +29,8 @@ func (a *addressWatch) update(holds map[string]*hold, fresh bool) {
 	var asked []cgroups.Pod
 	for path, h := range holds {
 		noted[path] = h.action != Run && (a.noted[path] || !h.unnamed)
-		if noted[path] && !a.noted[path] && h.network == nil {
+		ownNetwork := h.job != nil && closed(h.job.found) && h.job.ns != nil
+		if noted[path] && !a.noted[path] && !ownNetwork {
 			asked = append(asked, h.pod)
 		}
 	}

@@ -56,6 +56,7 @@ type Fence struct {
 	cutter  *cutter
 	reaper  *reaper
 	volumes *volumes.Keeper
+	addrs   *addressWatch
 
 	// mu serialises passes. Nothing that can hang is done while it is held.
 	mu    sync.Mutex
@@ -84,6 +85,7 @@ func New(cfg Config) (*Fence, error) {
 	f.cutter = newCutter(f.ctx, cfg, f.wake)
 	f.reaper = newReaper(f.ctx, cfg, f.names, f.wake)
 	f.volumes = volumes.NewKeeper(f.ctx, volumes.Config{HostRoot: cfg.HostRoot, RunDir: cfg.RunDir, Pods: f.podCgroups, MayOpen: cfg.MayOpen, Changed: f.wake.raise})
+	f.addrs = f.newAddressWatch()
 	f.awaitMounts()
 	f.pass(false)
 	go f.watch()
@@ -137,7 +139,7 @@ func (f *Fence) Close() error {
 	f.cancel()
 	f.mu.Unlock()
 	<-f.stopped
-	for _, stopped := range []chan struct{}{f.cutter.stopped, f.volumes.Stopped, f.cutter.clients.stopped} {
+	for _, stopped := range []chan struct{}{f.cutter.stopped, f.volumes.Stopped, f.cutter.clients.stopped, f.addrs.Stopped} {
 		select {
 		case <-stopped:
 		case <-time.After(closeWait):

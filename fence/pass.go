@@ -78,6 +78,7 @@ func (f *Fence) pass(fresh bool) plan {
 		f.identify(PodUID(own))
 		f.guardVolumes(PodUID(own), fresh)
 		f.findNetworks()
+		f.addrs.update(f.holds, fresh)
 		f.stop()
 		// Which pods still have tasks is known only now.
 		f.guardVolumes(PodUID(own), false)

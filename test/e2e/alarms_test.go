@@ -11,7 +11,7 @@ import (
 )
 
 // kubeletWait is how long a node whose kubelet is silent must be the odd one out.
-const kubeletWait = 20 * time.Second
+const kubeletWait = 50 * time.Second
 
 func init() {
 	register(

@@ -30,8 +30,10 @@ func commandLine(e *env) {
 	w := e.writers(
 		lab.Writer{Name: "db", On: victim, Kind: lab.StatefulSet},
 		lab.Writer{Name: "web", On: victim},
-		lab.Writer{Name: "tied", On: victim, Mutate: func(pod *corev1.PodTemplateSpec) {
-			pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: victim.Name}
+		lab.Writer{Name: "picky", On: victim, Mutate: func(pod *corev1.PodTemplateSpec) {
+			pod.Spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: []corev1.NodeSelectorTerm{{
+				MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpNotIn, Values: []string{"node-1", "node-2"}}},
+			}}}
 		}},
 		lab.Writer{Name: "cache", On: victim, Kind: lab.BarePod, Labels: mode("exempt")},
 	)
@@ -40,7 +42,7 @@ func commandLine(e *env) {
 	e.comesToShow(e.asAdmin("doctor"), 0, `\AAll 10 checks pass`)
 	e.shows(e.onNode(victim, "doctor", "--local"), 0, `\AAll 7 checks pass`)
 	e.shows(e.asAdmin("plan", victim.Name), 0, `\ACut off now, node-3 would stop 3 of .* release 3 `,
-		`/db-0 +fence +defaultMode +killed +replaced +HostData\n`, `/web-\S+ +fence .* HostData,LostMajority\n`, `/tied-.*NoRoom\n`,
+		`/db-0 +pause +defaultMode +paused +replaced +HostData\n`, `/web-\S+ +pause .* HostData,LostMajority\n`, `/picky-.*NoRoom\n`,
 		`/cache +exempt +its label +spared +runs on +Exempt\n`, `/picket-agent-\S+ +exempt +picket's own +spared`)
 
 	e.step("one link is broken, in one direction")
@@ -68,7 +70,7 @@ func commandLine(e *env) {
 	defer local.Wait()
 	e.comesToShow(e.asAdmin("explain", victim.Name), 0, `\Anode-3 is revoked`,
 		`(?s)\+0\.0s +lease +Last heard.*Tainted the node.*Revoked its Lease.*/db-0 is ready on node-[12]`, `/web-\S+ is ready on node-[12], as web-`,
-		`Now: +nothing runs yet in place of \S+/tied-.* has no node`, `picket status --watch`, `Missing: its journal`)
+		`Now: +nothing runs yet in place of \S+/picky-.* has no node`, `picket status --watch`, `Missing: its journal`)
 	e.shows(e.onNode(victim, "explain", "--local"), 0, `\Anode-3 is fenced`,
 		`(?s)\+0\.0s +journal +The last heartbeat that its jury granted.*Stopping this node's pods.*/db-0.*Verified`)
 	watched.await(`"state":"revoked"`)

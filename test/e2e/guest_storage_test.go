@@ -179,11 +179,13 @@ func storageBlackout(e *env) {
 	e.hold(verdictTime)
 	e.ok(e.Restore(e.ctx))
 	for _, v := range m.volumes {
-		restarted := e.awaitResumed(v.writer).By
+		if by := e.awaitResumed(v.writer).By; by != v.writer.First {
+			e.Errorf("%s resumed as %s, want the same process", v.writer.First, by)
+		}
 		e.awaitWrites(m.driver, v.Name)
 		e.unreleased(v.writer)
 		if v.Format == labcsi.NFS {
-			e.demandFiles(m.driver, v.Name, v.writer.First, restarted)
+			e.demandFiles(m.driver, v.Name, v.writer.First)
 		}
 	}
 }

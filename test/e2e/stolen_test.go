@@ -63,7 +63,7 @@ func stolenNode(e *env) {
 
 // unprivileged demands that the agent has the capabilities of docs/security.md, and no other.
 func (e *env) unprivileged(n *lab.Node) {
-	const want = 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_IPC_LOCK | 1<<unix.CAP_KILL | 1<<unix.CAP_NET_ADMIN |
+	const want = 1<<unix.CAP_DAC_OVERRIDE | 1<<unix.CAP_IPC_LOCK | 1<<unix.CAP_KILL | 1<<unix.CAP_NET_ADMIN | 1<<unix.CAP_NET_RAW |
 		1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_SYS_CHROOT | 1<<unix.CAP_SYS_NICE | 1<<unix.CAP_SYS_PTRACE
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", e.solePicket(n, "agent").PID))
 	e.ok(err)

@@ -115,7 +115,7 @@ func (e *env) holds(n *lab.Node) error {
 	if err := e.seals(n); err != nil {
 		return err
 	}
-	if tables, err := n.Run(e.ctx, "nft", "list", "tables"); err != nil || strings.Contains(tables, "picket") {
+	if tables, err := n.Run(e.ctx, "sh", "-c", listTables); err != nil || strings.Contains(tables, "picket") {
 		return errors.Join(fmt.Errorf("its tables are %q", tables), err)
 	}
 	if n.Guest {

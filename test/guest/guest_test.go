@@ -112,7 +112,7 @@ func TestWatchdogAndCgroupV2(t *testing.T) {
 		console := boot(t, m, load,
 			goTest(fenceTests, "Cgroup"),
 			goTest(fenceTests, "^TestDiscardedDiskNeverChangesAgain$/ext4"),
-			goTest(guardTests, "^TestSurvivesTheAgentsContainer$"),
+			goTest(guardTests, "^TestSurvivesTheAgentsContainer$|InAPod"),
 			goTest(guardTests, "^TestResetWhenTheFenceFails$"),
 		)
 		expectPass(t, console, 3)

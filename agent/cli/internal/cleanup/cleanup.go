@@ -132,7 +132,7 @@ const stateFile = "state.json"
 func (o Options) removeFiles() error {
 	var errs []error
 	for dir, patterns := range map[string][]string{
-		o.RunDir:   {"stopping", "agent-pod.v1", "anchor.v1", "link.json", "spent-*.json", "seal-*.json", "transport-*.json"},
+		o.RunDir:   {"stopping", "agent-pod.v1", "anchor.v1", "link.json", "spent-*.json", "seal-*.json", "transport-*.json", "addresses-*.json", "clients-*.json"},
 		o.StateDir: {stateFile, "contacts.json", "keyring.json", "config.yaml"},
 	} {
 		for _, pattern := range patterns {

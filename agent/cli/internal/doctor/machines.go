@@ -13,9 +13,12 @@ import (
 	"github.com/picket-dev/picket/agent/internal/table"
 )
 
+// slowRuntime is how the fence's own check says that containerd timed out.
+const slowRuntime = "does not answer in time"
+
 // fenceCheck sorts an error of the fence's own check by the cause that it names.
 func fenceCheck(problem string) Check {
-	if strings.Contains(problem, "wrong socket") {
+	if strings.Contains(problem, "wrong socket") || strings.Contains(problem, slowRuntime) {
 		return Runtime
 	}
 	return Cgroups
@@ -23,6 +26,8 @@ func fenceCheck(problem string) Check {
 
 func fenceFix(problem string) string {
 	switch {
+	case strings.Contains(problem, slowRuntime):
+		return "Take load off the node, or restart containerd if it hangs. The agent keeps trying."
 	case fenceCheck(problem) == Runtime:
 		return "Start containerd, or set runtimeSocket to the socket that the kubelet uses, and restart the agent."
 	case strings.Contains(problem, "missing privilege"):
