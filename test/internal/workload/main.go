@@ -5,6 +5,7 @@
 //	workload write [flags]      write to the witness, and answer clients
 //	workload client [flags]     hold a connection, and record what comes of it
 //	workload grow [flags]       write to the witness once, and then take memory
+//	workload hog [flags]        keep threads busy for a while, from SIGUSR1 on
 //	workload deadmount DIR      serve a filesystem that never answers
 package main
 
@@ -24,7 +25,7 @@ import (
 
 func main() {
 	if len(os.Args) < 2 {
-		log.Fatal("usage: workload pause|sleep|write|client|grow|deadmount")
+		log.Fatal("usage: workload pause|sleep|write|client|grow|hog|deadmount")
 	}
 	if err := run(os.Args[1], os.Args[2:]); err != nil {
 		log.Fatal(err)
@@ -40,6 +41,10 @@ func run(mode string, args []string) error {
 	files := flags.String("files", "", "write: first store 40 files in this folder, and flush each")
 	busy := flags.String("busy", "", "write: also keep writing to this folder or block device")
 	stat := flags.String("stat", "", "write: have another thread look this file up")
+	webhook := flags.Bool("webhook", false, "write: answer as an admission webhook, with the key pair in TLS_CERT and TLS_KEY")
+	address := flags.String("address", "", "write: hold this address and prefix on eth0 until SIGTERM")
+	threads := flags.Int("threads", 1, "hog: how many threads to keep busy")
+	spin := flags.Duration("spin", time.Second, "hog: for how long")
 	target := flags.String("target", "", "client: the server's address")
 	udpPort := flags.Int("udp-from", 0, "client: use UDP, from this port")
 	memory := flags.Int("memory", 0, "grow: how many MiB to take; 0 makes it crash instead")
@@ -49,8 +54,12 @@ func run(mode string, args []string) error {
 	}
 	term := make(chan os.Signal, 1)
 	signal.Notify(term, syscall.SIGTERM, syscall.SIGINT)
+	giveUp, err := takeAddress(*address)
+	if err != nil {
+		return err
+	}
 	if !*ignoreTerm {
-		go func() { <-term; os.Exit(0) }()
+		go func() { <-term; giveUp(); os.Exit(0) }()
 	}
 
 	switch mode {
@@ -62,7 +71,7 @@ func run(mode string, args []string) error {
 		return err
 	case "deadmount":
 		return deadMount(flags.Arg(0))
-	case "write", "client", "grow":
+	case "write", "client", "grow", "hog":
 	default:
 		return fmt.Errorf("unknown mode %q", mode)
 	}
@@ -83,8 +92,15 @@ func run(mode string, args []string) error {
 		p.record(witness.Record{Event: witness.Write})
 		return grow(*memory)
 	}
+	if mode == "hog" {
+		p.hog(*threads, *spin)
+	}
 	if *listen != "" {
-		if err := p.serve(*listen); err != nil {
+		serve := p.serve
+		if *webhook {
+			serve = p.admit
+		}
+		if err := serve(*listen); err != nil {
 			return err
 		}
 	}
