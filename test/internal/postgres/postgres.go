@@ -1,6 +1,7 @@
 // Package postgres runs real PostgreSQL in the lab: one server on a network volume, and
 // clients that record each commit that it acknowledges. It can then tell whether a
-// failover lost one of those, or damaged the database.
+// failover lost one of those, or damaged the database. It also runs a pair of servers on
+// local volumes under Patroni.
 package postgres
 
 import (
@@ -134,10 +135,8 @@ func (db *Database) awaitServer(ctx context.Context) (host string, err error) {
 		if err != nil {
 			return err
 		}
-		for _, status := range pod.Status.ContainerStatuses {
-			if ended := status.LastTerminationState.Terminated; ended != nil {
-				return lab.Fatal(fmt.Errorf("%s ended with %d:\n%s", status.Name, ended.ExitCode, ended.Message))
-			}
+		if err := checkNeverEnded(pod); err != nil {
+			return err
 		}
 		if host = pod.Status.PodIP; host == "" {
 			return errors.New("its pod has no address")
@@ -146,6 +145,16 @@ func (db *Database) awaitServer(ctx context.Context) (host string, err error) {
 		return err
 	})
 	return host, err
+}
+
+// checkNeverEnded ends a wait if one of the pod's containers has ended.
+func checkNeverEnded(pod *corev1.Pod) error {
+	for _, status := range pod.Status.ContainerStatuses {
+		if ended := status.LastTerminationState.Terminated; ended != nil {
+			return lab.Fatal(fmt.Errorf("%s ended with %d:\n%s", status.Name, ended.ExitCode, ended.Message))
+		}
+	}
+	return nil
 }
 
 // query runs a statement from beyond every cut, and returns one line for each row.
