@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/picket-dev/picket/test/internal/product"
@@ -124,6 +125,15 @@ func picketPID(n *lab.Node, subcommand string) (int, error) {
 		return 0, fmt.Errorf("%s runs %d of picket %s", n.Name, len(found), subcommand)
 	}
 	return found[0].PID, nil
+}
+
+// startTripwire starts a writer that the shortest fence of its node kills. In the
+// default mode it would resume, and a short pause looks like a busy machine.
+func startTripwire(ctx context.Context, ns *lab.Namespace, n *lab.Node) (*lab.Workload, error) {
+	return ns.StartWriter(ctx, lab.Writer{
+		Name: "writer-" + n.Name, Kind: lab.BarePod, Labels: map[string]string{"picket.dev/mode": "fence"},
+		Mutate: func(pod *corev1.PodTemplateSpec) { pod.Spec.NodeName = n.Name },
+	})
 }
 
 // burn keeps that many processes of a host spinning until stop is called.

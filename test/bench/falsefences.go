@@ -41,7 +41,7 @@ func runOrdeal(r *run, c *lab.Cluster) error {
 	}
 	o := &ordeal{run: r, Cluster: c, least: timing.Term}
 	for _, n := range c.Nodes() {
-		w, err := ns.StartLoneWriter(r.ctx, "writer-"+n.Name, n)
+		w, err := startTripwire(r.ctx, ns, n)
 		if err != nil {
 			return err
 		}

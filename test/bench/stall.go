@@ -70,7 +70,7 @@ func runStalls(r *run, c *lab.Cluster) error {
 		for j, kind := range stallKinds {
 			node := c.Nodes()[i*len(stallKinds)+j]
 			group.Go(func() error {
-				writer, err := ns.StartLoneWriter(r.ctx, "writer-"+node.Name, node)
+				writer, err := startTripwire(r.ctx, ns, node)
 				if err != nil {
 					return err
 				}

@@ -23,8 +23,8 @@ const (
 	stopByContainerd = "First kill through containerd's API to the last write"
 )
 
-// The kubelet's back-off doubles with each round, which is what limits them. Each
-// is followed by a restart of every pod.
+// The kubelet's back-off doubles with each round, which is what limits them. A fence
+// freezes the pods, and they restart if the node was revoked before the heal.
 func measureStop(r *run, c *crowd) error {
 	r.atMost(stopByPicket, 100)
 	r.compare(stopByPicket, stopByContainerd)
