@@ -22,6 +22,9 @@ var benchmarks = []benchmark{{
 	name: "failover-fast", limit: 8 * time.Minute, run: measureFastFailover,
 	about: "The same with the fast profile, beside its floor.",
 }, {
+	name: "blackout", limit: 10 * time.Minute, run: measureBlackout,
+	about: "From the end of an 8 s loss of every link to a pod's first answer through its Service, beside plain Kubernetes.",
+}, {
 	name: "flows", limit: 3 * time.Minute, run: measureFlows,
 	about: "Deleting the flows of released pods from a table of 200,000, beside the kernel's filtered flush and `conntrack -D`.",
 }, {
