@@ -209,11 +209,8 @@ func NewAgent(now Instant, start Start) *Agent {
 		// another boot, under which nothing is released (rule 15), so it gets time to write.
 		a.extendedAt = now.Add(a.bond.Timing.Grace)
 	}
-	if start.Guard.Fenced && !a.fenced() {
+	if start.Guard.Fenced {
 		a.GuardFenced(now)
-		if deadline := start.Guard.Deadline; deadline > 0 {
-			a.fence.since = min(now, deadline)
-		}
 	}
 	a.startBootHold(start)
 	a.wanted = a.offer
@@ -388,7 +385,7 @@ func (a *Agent) SetProgress(now Instant, p Progress) {
 // with an extension of the permit.
 func (a *Agent) GuardFenced(now Instant) {
 	a.noteRunning(now)
-	a.startFence(now, a.lapseReason())
+	a.lapse(now)
 }
 
 // Doubt says that the node's Lease may have been changed by someone else.

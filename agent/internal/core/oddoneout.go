@@ -149,8 +149,12 @@ func (a *Agent) updateHealth(now Instant) {
 	}
 	a.health.set(now, kindKubelet, a.health.kubelet.silent())
 	a.health.set(now, kindGossip, now.Since(max(a.peers.answeredAt(jury), a.startedAt)) >= t.Suspect)
-	cutOff := a.health.ill[kindGossip] != 0 && !a.health.writable()
-	a.health.steady.set(now, !cutOff && !a.fence.reason.lapsed())
+	cutOff := a.health.ill[kindGossip] != 0 && (!a.health.writable() || a.health.writesHeldUp)
+	a.health.steady.set(now, !cutOff && (!a.fence.reason.lapsed() || a.fence.alone))
+	if cutOff && a.health.writesHeldUp {
+		// Slow writes give no permit, so this is a blackout although the API answers (rule 17).
+		a.health.restoredAt = now
+	}
 
 	// Jurors with the same trouble are evidence only since it began here.
 	if since := a.health.ill[kindGossip]; since.lasted(now, t.Term) {

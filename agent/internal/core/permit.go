@@ -24,7 +24,7 @@ func (a *Agent) permitEnd() Instant {
 func (a *Agent) expire(now Instant) {
 	a.noteRunning(now)
 	if a.bond.Armed && now >= a.permitEnd() {
-		a.startFence(now, a.lapseReason())
+		a.lapse(now)
 	}
 }
 
@@ -39,13 +39,21 @@ func (a *Agent) noteRunning(now Instant) {
 	a.ranAt = now
 }
 
-// lapseReason says why the permit has run out. An agent that ran too little to notice a
-// lack of grants and to ask again has no cause to blame the network.
-func (a *Agent) lapseReason() Reason {
-	if t := a.timing(); t.Term-a.stalled < t.Suspect+t.Heartbeat {
-		return ReasonStarved
+// lapse fences the node for lack of a permit. An agent that ran too little to notice a lack of
+// grants and to ask again has no cause to blame the network.
+func (a *Agent) lapse(now Instant) {
+	if a.fenced() {
+		return
 	}
-	return ReasonIsolated
+	reason := ReasonIsolated
+	if t := a.timing(); t.Term-a.stalled < t.Suspect+t.Heartbeat {
+		reason = ReasonStarved
+	}
+	a.startFence(now, reason)
+	// The guard stopped the pods when the permit ended, however late the agent finds out.
+	if end := a.permitEnd(); end > 0 {
+		a.fence.since = min(now, end)
+	}
 }
 
 // heartbeats asks each juror and candidate for a grant. It names only a revision that is
@@ -141,6 +149,9 @@ func (a *Agent) renew(now Instant, out *Output) {
 		return
 	}
 	record, lifts := a.draft(now)
+	if record.Held {
+		a.needWrite()
+	}
 	needed := lifts && !a.permittedAgain(now)
 	if due := needed || a.writeIsDue(now, record); !due || !a.mayWrite(&record) {
 		return
@@ -307,7 +318,7 @@ func (a *Agent) Wrote(now Instant, outcome Outcome, uid LeaseUID, version string
 	a.bond = Bond{}.with(lease.offer())
 	a.extendedAt = max(a.extendedAt, sent) // rule 1
 	a.endBootHold(now, sent)
-	l.resumable = l.lifts || !a.fenced()
+	l.resumable = l.resumable || l.lifts || !a.fenced()
 	if l.lifts && a.fenced() {
 		a.permitAgain(now, sent)
 	}

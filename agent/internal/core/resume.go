@@ -60,6 +60,9 @@ func (a *Agent) needWrite() {
 // permitAgain notes that a request which was sent then allows the fence to end.
 func (a *Agent) permitAgain(now, sent Instant) {
 	f := &a.fence
+	if !a.stillPermits(now, sent) {
+		return
+	}
 	if !a.permittedAgain(now) {
 		// The next heartbeats go out at once, to find out whether the jurors shared the trouble.
 		f.answeredAt, a.beatDue = now, true
@@ -67,9 +70,10 @@ func (a *Agent) permitAgain(now, sent Instant) {
 	f.permittedAt = max(f.permittedAt, sent)
 }
 
-func (a *Agent) permittedAgain(now Instant) bool {
-	at := a.fence.permittedAt
-	return at != 0 && (!a.bond.Armed || now.Since(at) < a.bond.Timing.Term)
+func (a *Agent) permittedAgain(now Instant) bool { return a.stillPermits(now, a.fence.permittedAt) }
+
+func (a *Agent) stillPermits(now, sent Instant) bool {
+	return sent != 0 && (!a.bond.Armed || now.Since(sent) < a.bond.Timing.Term)
 }
 
 // asksToResume reports whether the fenced node's heartbeats ask for grants. They do so only
@@ -100,8 +104,8 @@ func (a *Agent) weighAbsence(now Instant) {
 		return
 	}
 	v := a.canvass(now)
-	f.alone = f.alone || 2*v.unshared > v.answered
-	if a.canvassed(now, v) && 2*v.missed > v.answered {
+	f.alone = f.alone || v.unshared >= jury.Votes()
+	if v.missed >= jury.Votes() {
 		a.outdate(ReasonLongAbsence)
 	}
 }
@@ -148,8 +152,8 @@ func (a *Agent) canvass(now Instant) (v canvass) {
 // outcome, or have had their time.
 func (a *Agent) canvassed(now Instant, v canvass) bool {
 	jury := a.offer.Jury
-	settled := v.missed >= jury.Votes() || v.answered-v.missed >= jury.Grants()
-	return settled || now.Since(a.fence.answeredAt) >= a.timing().Suspect
+	settled := func(count int) bool { return count >= jury.Votes() || v.answered-count >= jury.Grants() }
+	return settled(v.missed) && settled(v.unshared) || now.Since(a.fence.answeredAt) >= a.timing().Suspect
 }
 
 // resume ends the fence once the node has a permit again, and has killed what must not thaw.

@@ -189,7 +189,7 @@ var mutants = []mutant{
 		in("resume.go", "if a.own.lease.State == Revoked || f.orphaned || toldSo {", "if !BROKEN && (a.own.lease.State == Revoked || f.orphaned || toldSo) {"),
 	}},
 	{22, "thaw-after-a-long-absence", "pause", ErrStale, []patch{
-		in("resume.go", "2*v.missed > v.answered", "!BROKEN && OLD"),
+		in("resume.go", "if v.missed >= jury.Votes() {", "if !BROKEN && v.missed >= jury.Votes() {"),
 	}},
 	{22, "ignore-the-jurors-word", "told-of-the-revocation", ErrStale, []patch{
 		in("peers.go", "0, 0, r.Revoked", "OLD && !BROKEN"),
