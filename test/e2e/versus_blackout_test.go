@@ -28,7 +28,7 @@ func (v versus) cutEverything(length time.Duration, writer *lab.Workload, meanwh
 			fences[n] = v.awaitRecord(n, "known", anyRecord).Fences
 		}
 	}
-	nodes := v.follow(v.Client.CoreV1().Nodes().Watch(v.ctx, metav1.ListOptions{}))
+	nodes := v.follow(v.Client.CoreV1().Nodes().Watch, "")
 
 	v.step(fmt.Sprint("every link is away for ", length))
 	cut := time.Now()
@@ -47,7 +47,7 @@ func (v versus) cutEverything(length time.Duration, writer *lab.Workload, meanwh
 
 	write, err := writer.Await(v.ctx, "a write after the heal", func(r witness.Record) bool { return r.Time.After(healed) })
 	v.ok(err)
-	v.within(fewSeconds, "writing again after the heal", healed, write.Time)
+	v.within(aMoment, "writing again after the heal", healed, write.Time)
 	v.awaitRenewed(corev1.NamespaceNodeLease, healed, v.Nodes()...)
 	v.ok(v.WaitReady(v.ctx))
 	v.step("every kubelet is back")

@@ -86,7 +86,7 @@ func (v versus) blip() {
 		v.Errorf("%s runs on, want it killed", restarted)
 	}
 	for _, client := range waiting {
-		v.within(fewSeconds, "an error for "+client.Name, healed, v.awaitReset(client))
+		v.within(aMoment, "an error for "+client.Name, healed, v.awaitReset(client))
 		v.awaitServedBy(client, restarted)
 	}
 	// What resets the killed pod's clients must spare the others.
@@ -127,7 +127,7 @@ func (v versus) outsideClient() {
 	v.ok(v.Isolate(victim))
 	successor := v.replaced(writer)
 	if !v.withPicket {
-		v.hold(fewSeconds)
+		v.hold(aMoment)
 		v.stillWaiting(client)
 		v.step("the client still waits")
 		return
@@ -280,7 +280,7 @@ func (v versus) finalizer() {
 		v.ok(err)
 	}
 	setFinalizers(`["` + name + `"]`)
-	nodes := v.follow(v.Client.CoreV1().Nodes().Watch(v.ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + victim.Name}))
+	nodes := v.follow(v.Client.CoreV1().Nodes().Watch, "metadata.name="+victim.Name)
 
 	v.ok(v.Isolate(victim))
 	v.replaced(writer)

@@ -51,7 +51,7 @@ func (v versus) armAfterKubelet() {
 	v.mustPicket("disarm", timed.Name, "--for", suspension.String())
 	commanded.Stop(lab.Kubelet)
 	timed.Stop(lab.Kubelet)
-	v.hold(time.Until(ends) - fewSeconds)
+	v.hold(time.Until(ends) - aMoment)
 	v.awaitStatus("both still suspended", disarmedFor("Suspended", ""), commanded, timed)
 	v.hold(time.Until(ends))
 
@@ -106,7 +106,7 @@ func (v versus) starved() {
 	if !v.withPicket {
 		return
 	}
-	v.hold(fewSeconds) // Events that the hogs delayed have arrived.
+	v.hold(aMoment) // Events that the hogs delayed have arrived.
 	for _, n := range v.Nodes() {
 		if said := v.nodeEvents(n, "Fenced"); len(said) > 0 {
 			v.Fatalf("%s has fenced: %q", n.Name, said)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
@@ -21,8 +23,8 @@ import (
 const (
 	// releaseTime is the fast profile's term and margin.
 	releaseTime = term + 500*time.Millisecond
-	// fewSeconds bounds what should happen at once, and waits for no timer.
-	fewSeconds = 4 * time.Second
+	// aMoment bounds what should happen at once, and waits for no timer.
+	aMoment = 4 * time.Second
 	// shortToleration lets a control see Kubernetes' own eviction without waiting 300 s for it.
 	shortToleration = time.Second
 )
@@ -161,32 +163,41 @@ type revision struct {
 }
 
 // follow keeps every revision that a watch brings, also one that polling would miss.
-// The function that it returns lists those so far.
-func (v versus) follow(w watch.Interface, err error) func() []revision {
+// The function that it returns lists those so far. A blackout ends the watch, which then
+// goes on from where it was.
+func (v versus) follow(start func(context.Context, metav1.ListOptions) (watch.Interface, error), fields string) func() []revision {
 	v.Helper()
+	// Every kind of object shares one sequence of versions.
+	now, err := v.Client.CoreV1().Namespaces().List(v.ctx, metav1.ListOptions{Limit: 1})
 	v.ok(err)
-	v.Cleanup(w.Stop)
 	var (
-		mu    sync.Mutex
-		all   []revision
-		ended bool
+		mu   sync.Mutex
+		all  []revision
+		lost error
 	)
 	go func() {
-		for event := range w.ResultChan() {
-			mu.Lock()
-			all = append(all, revision{event, time.Now()})
-			mu.Unlock()
+		for version := now.ResourceVersion; v.ctx.Err() == nil; time.Sleep(50 * time.Millisecond) {
+			w, err := start(v.ctx, metav1.ListOptions{FieldSelector: fields, ResourceVersion: version})
+			if err != nil {
+				continue
+			}
+			for event := range w.ResultChan() {
+				mu.Lock()
+				if object, ok := event.Object.(metav1.Object); ok {
+					version, all = object.GetResourceVersion(), append(all, revision{event, time.Now()})
+				} else if err := apierrors.FromObject(event.Object); apierrors.IsResourceExpired(err) {
+					lost = err
+				}
+				mu.Unlock()
+			}
 		}
-		mu.Lock()
-		defer mu.Unlock()
-		ended = true
 	}()
 	return func() []revision {
 		v.Helper()
 		mu.Lock()
 		defer mu.Unlock()
-		if ended {
-			v.Fatal("a watch has ended, so revisions may be missing")
+		if lost != nil {
+			v.Fatalf("revisions are missing: %v", lost)
 		}
 		return slices.Clone(all)
 	}
@@ -196,7 +207,7 @@ func (v versus) follow(w watch.Interface, err error) func() []revision {
 // and gives the first revision that shows it.
 func (v versus) followDeletion(w *lab.Workload) func() (*corev1.Pod, time.Time) {
 	v.Helper()
-	revisions := v.follow(v.Client.CoreV1().Pods(w.Namespace).Watch(v.ctx, metav1.ListOptions{}))
+	revisions := v.follow(v.Client.CoreV1().Pods(w.Namespace).Watch, "")
 	return func() (pod *corev1.Pod, seen time.Time) {
 		v.Helper()
 		v.until("the deletion of "+w.First.Pod, func() error {

@@ -131,7 +131,7 @@ func (v versus) slowWebhookKinds() {
 	cut := time.Now()
 	v.ok(v.Isolate(victim))
 	_, released := deletion()
-	v.within(releaseTime+fewSeconds, "the release", cut, released)
+	v.within(releaseTime+aMoment, "the release", cut, released)
 	// The taint is late, so the first replacement may be bound to the victim, which it prefers.
 	v.ordered(writer)
 }

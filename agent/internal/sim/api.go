@@ -108,6 +108,9 @@ func (w *world) requestWrite(path *access, timeout time.Duration, serve func() c
 	switch {
 	case w.api.webhook == webhookDead:
 		w.request(path, timeout, func() core.Outcome { return core.Refused }, answer)
+	case !w.reaches(*path) && timeout >= core.SlowWrite:
+		// The real client pings, and does not wait that long on a dead connection.
+		w.request(path, webhookTimeout, serve, answer)
 	case w.api.webhook != webhookSlow || !w.reaches(*path):
 		w.request(path, timeout, serve, answer)
 	case timeout <= webhookTimeout:
