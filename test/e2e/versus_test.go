@@ -117,7 +117,12 @@ func (v versus) onHost(n *lab.Node, name string, args ...string) *lab.Workload {
 	v.Helper()
 	w, pid, err := v.ns.StartOnHost(v.ctx, n, name, args...)
 	v.ok(err)
-	v.finally(func() { v.ok(n.Signal(pid, syscall.SIGKILL)) })
+	v.Cleanup(func() {
+		// A cluster that is still on by now goes to the next scenario.
+		if n.On() {
+			v.ok(n.Signal(pid, syscall.SIGKILL))
+		}
+	})
 	return w
 }
 
