@@ -106,15 +106,15 @@ func (v versus) stillWaiting(clients ...*lab.Workload) {
 
 // replaced waits for the first write of the next pod of a writer whose node is cut off.
 // With picket the move must be ordered. Kubernetes alone makes it once it has noticed the node.
-func (v versus) replaced(w *lab.Workload) witness.Identity {
+func (v versus) replaced(w *lab.Workload) witness.Record {
 	v.Helper()
 	if v.withPicket {
-		return v.ordered(w).FirstNew.By
+		return v.ordered(w).FirstNew
 	}
 	first, err := w.AwaitReplacement(v.ctx)
 	v.ok(err)
 	v.step("a second copy of " + w.Name + " runs")
-	return first.By
+	return first
 }
 
 // A client outside the cluster waits in a read, through the NodePort of a node that stays well.
@@ -125,7 +125,7 @@ func (v versus) outsideClient() {
 	deletion := v.followDeletion(writer)
 
 	v.ok(v.Isolate(victim))
-	successor := v.replaced(writer)
+	successor := v.replaced(writer).By
 	if !v.withPicket {
 		v.hold(aMoment)
 		v.stillWaiting(client)
@@ -168,8 +168,18 @@ func (v versus) virtualIP() {
 	check("before the cut", victim.Name)
 
 	v.ok(v.Isolate(victim))
-	successor := v.replaced(writer).Node
+	first := v.replaced(writer)
+	successor := first.By.Node
 	if v.withPicket {
+		// The lab's cuts let ARP pass. The old node yields only once it has heard its rival twice.
+		v.until("the old node to yield", func() error {
+			got, err := v.WhoHas(virtual)
+			if err == nil && slices.Contains(got, victim.Name) {
+				return fmt.Errorf("%v answer", got)
+			}
+			return err
+		})
+		v.within(time.Second, "yielding the address", first.Time, time.Now())
 		check("during the cut", successor)
 	} else {
 		check("during the cut", successor, victim.Name)
