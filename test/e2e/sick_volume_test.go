@@ -18,31 +18,50 @@ import (
 	"github.com/picket-dev/picket/test/lab/witness"
 )
 
-// A pod's volume becomes ready only once its node has been fenced.
+// Two pods' volumes become ready only once their nodes have been fenced. The start of the one
+// that is to be killed fails, and that of the one that is to be paused waits in the freezer.
 func lateStarter(e *env) {
-	victim := e.node(4)
-	mount := e.storage().Stall(victim, labcsi.Publish)
-	writer, err := e.ns.CreateWriter(e.ctx, lab.Writer{Name: "writer", On: victim, Mutate: withVolume(corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: labcsi.Name, ReadOnly: new(true)}})})
-	e.ok(err)
-	e.ok(mount.Await(e.ctx))
-	pods, err := e.Client.CoreV1().Pods(e.ns.Name).List(e.ctx, metav1.ListOptions{})
-	e.ok(err)
-	writer.First.PodUID = string(pods.Items[0].UID)
+	killed := e.lateWriter(lab.Writer{Name: "killed", On: e.node(4), Labels: mode("fence")})
+	paused := e.lateWriter(lab.Writer{Name: "paused", On: e.node(2)})
 	neverRan := func() {
-		if writes := e.witness(writer).Where(func(r witness.Record) bool { return r.By.PodUID == writer.First.PodUID }); len(writes) > 0 {
-			e.Fatalf("%s ran", writes[0].By)
+		for _, w := range []lateWriter{killed, paused} {
+			if writes := e.witness(w.Workload).Where(func(r witness.Record) bool { return r.By.PodUID == w.First.PodUID }); len(writes) > 0 {
+				e.Fatalf("%s ran", writes[0].By)
+			}
 		}
 	}
 
-	e.ok(e.Isolate(victim))
-	_, err = writer.AwaitReplacement(e.ctx)
-	e.ok(err)
-	mount.End()
-	e.awaitInFile(victim, "/var/log/containerd.log", writer.First.PodUID)
+	e.ok(e.Isolate(killed.node, paused.node))
+	for _, w := range []lateWriter{killed, paused} {
+		_, err := w.AwaitReplacement(e.ctx)
+		e.ok(err)
+		w.mount.End()
+		e.awaitInFile(w.node, "/var/log/containerd.log", w.First.PodUID)
+	}
 	e.hold(time.Second)
 	neverRan()
-	e.awaitRetries(victim, writer, 1)
+	e.awaitRetries(killed.node, killed.Workload, 1)
 	e.finally(neverRan)
+}
+
+// lateWriter is a writer whose kubelet waits for its volume.
+type lateWriter struct {
+	*lab.Workload
+	node  *lab.Node
+	mount *labcsi.Stall
+}
+
+func (e *env) lateWriter(spec lab.Writer) lateWriter {
+	e.Helper()
+	mount := e.storage().Stall(spec.On, labcsi.Publish)
+	spec.Mutate = withVolume(corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: labcsi.Name, ReadOnly: new(true)}})
+	writer, err := e.ns.CreateWriter(e.ctx, spec)
+	e.ok(err)
+	e.ok(mount.Await(e.ctx))
+	pods, err := e.Client.CoreV1().Pods(e.ns.Name).List(e.ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + spec.On.Name})
+	e.ok(err)
+	writer.First.PodUID = string(pods.Items[0].UID)
+	return lateWriter{writer, spec.On, mount}
 }
 
 // A writer with unflushed pages is cut and replaced, and then its node heals. A pod that
