@@ -54,7 +54,8 @@ func Generate(seed uint64) string {
 // encore tests whether a cluster that looks whole again is: it must still ride
 // out an outage, or fail over.
 func (a *author) encore() {
-	a.line("run %v", 2*a.timing.Renewal)
+	// A write that began during the faults may take until SlowWrite to end, and another has to follow it.
+	a.line("run %v", core.SlowWrite+a.timing.Renewal)
 	a.line("expect recovery")
 	if a.oneIn(2) {
 		a.line("expect no-fence")
