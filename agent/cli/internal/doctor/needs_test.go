@@ -78,12 +78,12 @@ func TestTheRightsAreThoseOfTheManifest(t *testing.T) {
 	checked := needs(suggest.DefaultNamespace, gossipkey.SecretName, true)
 	for _, n := range checked {
 		if !slices.Contains(granted, n) {
-			t.Errorf("needs.go demands that %s may %s, which the manifest does not grant", n.account, n.access)
+			t.Errorf("rights.go demands that %s may %s, which the manifest does not grant", n.account, n.access)
 		}
 	}
 	for _, n := range granted {
 		if !slices.Contains(checked, n) {
-			t.Errorf("the manifest lets %s %s, which needs.go does not list", n.account, n.access)
+			t.Errorf("the manifest lets %s %s, which rights.go does not list", n.account, n.access)
 		}
 	}
 }

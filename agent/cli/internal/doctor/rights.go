@@ -47,6 +47,8 @@ func needs(namespace, secret string, requests bool) (all []need) {
 		add(account, "list watch", access{Resource: "nodes"})
 		add(account, "list watch", keys)
 		add(account, "list watch", access{Group: "discovery.k8s.io", Resource: "endpointslices", Namespace: metav1.NamespaceDefault, Name: "kubernetes"})
+		add(account, "get", access{Resource: "persistentvolumeclaims"})
+		add(account, "get", access{Resource: "persistentvolumes"})
 		add(account, "create", access{Resource: "events", Namespace: metav1.NamespaceDefault})
 	}
 	add(agentAccount, "get", access{Group: leases.Group, Resource: leases.Resource, Namespace: corev1.NamespaceNodeLease})
@@ -60,8 +62,6 @@ func needs(namespace, secret string, requests bool) (all []need) {
 	add(controllerAccount, "list delete", access{Resource: "pods"})
 	add(controllerAccount, "patch", access{Resource: "pods", Subresource: "status"})
 	add(controllerAccount, "get list", access{Resource: "namespaces"})
-	add(controllerAccount, "get", access{Resource: "persistentvolumeclaims"})
-	add(controllerAccount, "get", access{Resource: "persistentvolumes"})
 	add(controllerAccount, "get", access{Group: "storage.k8s.io", Resource: "csidrivers"})
 	if requests {
 		ledger := access{Resource: "configmaps", Namespace: namespace, Name: ledgerName}
