@@ -20,6 +20,9 @@ import (
 	"github.com/picket-dev/picket/test/sandbox"
 )
 
+// The first thread cannot end, so inPeer would leave it, and with it PID 1, in the peer's namespace.
+func init() { runtime.LockOSThread() }
+
 // TestMain runs all tests in a sandbox, whose network namespace plays the host's.
 func TestMain(m *testing.M) {
 	var err error
