@@ -21,8 +21,9 @@ import (
 // Two pods' volumes become ready only once their nodes have been fenced. The start of the one
 // that is to be killed fails, and that of the one that is to be paused waits in the freezer.
 func lateStarter(e *env) {
-	killed := e.lateWriter(lab.Writer{Name: "killed", On: e.node(4), Labels: mode("fence")})
-	paused := e.lateWriter(lab.Writer{Name: "paused", On: e.node(2)})
+	storage := e.storage()
+	killed := e.lateWriter(storage, lab.Writer{Name: "killed", On: e.node(4), Labels: mode("fence")})
+	paused := e.lateWriter(storage, lab.Writer{Name: "paused", On: e.node(2)})
 	neverRan := func() {
 		for _, w := range []lateWriter{killed, paused} {
 			if writes := e.witness(w.Workload).Where(func(r witness.Record) bool { return r.By.PodUID == w.First.PodUID }); len(writes) > 0 {
@@ -51,9 +52,9 @@ type lateWriter struct {
 	mount *labcsi.Stall
 }
 
-func (e *env) lateWriter(spec lab.Writer) lateWriter {
+func (e *env) lateWriter(storage *labcsi.Driver, spec lab.Writer) lateWriter {
 	e.Helper()
-	mount := e.storage().Stall(spec.On, labcsi.Publish)
+	mount := storage.Stall(spec.On, labcsi.Publish)
 	spec.Mutate = withVolume(corev1.VolumeSource{CSI: &corev1.CSIVolumeSource{Driver: labcsi.Name, ReadOnly: new(true)}})
 	writer, err := e.ns.CreateWriter(e.ctx, spec)
 	e.ok(err)
