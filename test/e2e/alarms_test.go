@@ -16,7 +16,7 @@ const kubeletWait = 50 * time.Second
 func init() {
 	register(
 		scenario{name: "kubelet-dead", shape: three, run: kubeletDead, soak: true},
-		scenario{name: "sick-api", shape: five, run: sickAPI},
+		scenario{name: "sick-api", shape: five, run: sickAPI, soak: true},
 	)
 }
 

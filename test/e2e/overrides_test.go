@@ -13,7 +13,7 @@ import (
 
 func init() {
 	register(
-		scenario{name: "disarm", shape: three, run: disarm},
+		scenario{name: "disarm", shape: three, run: disarm, soak: true},
 		scenario{name: "powered-off", shape: five, run: poweredOff},
 		scenario{name: "not-powered-off", shape: three, run: notPoweredOff, soak: true},
 	)

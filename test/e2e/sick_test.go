@@ -55,7 +55,7 @@ func init() {
 		scenario{name: "runtime-down", shape: sick, run: runtimeDown, soak: true},
 		scenario{name: "unkillable", shape: sick, run: unkillable},
 		scenario{name: "agent-crash", shape: sick, run: agentCrash},
-		scenario{name: "dirty-volume", shape: sick, run: dirtyVolume, spoils: true},
+		scenario{name: "dirty-volume", shape: sick, run: dirtyVolume, soak: true, spoils: true},
 		scenario{name: "dual-stack", shape: five, run: dualStack, soak: true},
 	)
 }
