@@ -91,7 +91,9 @@ func (j *netJob) carryOut() {
 	case j.keepLinks:
 		j.addrs, j.err = j.ns.Addrs()
 	case j.action == Kill:
-		j.addrs, j.err = j.ns.Cut()
+		if j.addrs, j.err = j.ns.Cut(); j.err == nil {
+			j.err = j.ns.Unblock()
+		}
 	case j.pod.Freezing():
 		j.err = j.ns.Block()
 	default:

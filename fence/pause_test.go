@@ -48,6 +48,21 @@ func TestPauseBlocksUntilAnyProcessResumes(t *testing.T) {
 	})
 }
 
+func TestAKilledPodKeepsNoBlock(t *testing.T) {
+	n := newNode(t)
+	p := n.pod()
+	w, f := p.wire(1), n.fence()
+	n.enforce(f, pausing(1, p))
+	n.enforce(f, Order{Serial: 2, Pods: map[PodUID]Action{p.uid: Kill}})
+	n.await("the block is gone", func() bool {
+		tables, err := w.nftables().ListTables()
+		return err == nil && len(tables) == 0
+	})
+	if w.up() {
+		t.Error("the block went while the link was up")
+	}
+}
+
 // The two pods are joined by a link that no hook of the host sees, as with macvlan or SR-IOV.
 func TestPauseHoldsDataThatBypassesTheHostAndKeepsConnections(t *testing.T) {
 	n := newNode(t)

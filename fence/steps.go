@@ -159,7 +159,7 @@ func (f *Fence) reap(present map[string]bool) {
 
 // cut hands the namespaces to the cutter. Links go down only after SIGKILL. The
 // sandbox is then past saving, and the kubelet gives the pod a new network. The
-// block of a pod that was paused is never removed from a killed one.
+// block of a pod that was paused stays until its links are down.
 func (f *Fence) cut(fresh bool) (problem string) {
 	var jobs []*netJob
 	for _, h := range f.holds {

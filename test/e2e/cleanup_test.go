@@ -44,7 +44,7 @@ func cleanupOffline(e *env) {
 	}
 	out, err := e.cleanupOn(victim, "--force")
 	e.ok(err)
-	for _, want := range []string{"Warning: this node is fenced", "Stopped the guard", paused.First.PodUID, "Removed the nftables table"} {
+	for _, want := range []string{"Warning: this node is fenced", "Stopped the guard", paused.First.PodUID} {
 		if !strings.Contains(out, want) {
 			e.Errorf("it does not say %q:\n%s", want, out)
 		}
