@@ -35,7 +35,7 @@ func (d *dossier) findLingering(old corev1.NodeCondition, readmitting bool) (all
 		// The Lease lists a pod only while it is revoked, but the pod's mark stays.
 		listed := d.Lease != nil && slices.ContainsFunc(d.Lease.Released, func(p core.ReleasedPod) bool { return p.UID == pod.UID })
 		released := listed || disrupted(object)
-		if !pod.Deleted || !released || len(object.Finalizers) == 0 {
+		if !pod.Deleted || !released {
 			continue
 		}
 		text := fmt.Sprintf("%s/%s (%s)", object.Namespace, object.Name, table.List(object.Finalizers, 3))

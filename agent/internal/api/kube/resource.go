@@ -4,18 +4,19 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
+
+	"github.com/picket-dev/picket/agent/internal/core"
 )
 
 // WriteTimeout outlasts the 34 s that an apiserver gives a write, most of which admission webhooks
 // may use up. A write that is cancelled sooner never gets past a slow one.
-const WriteTimeout = 35 * time.Second
+const WriteTimeout = core.SlowWrite
 
 // Resource is typed access to one kind of object. Give every call a deadline; one that has none
 // fails after a minute.
