@@ -40,6 +40,8 @@ type Agent struct {
 	fences                 int
 	stableSince, resumedAt Instant
 	strict                 bool
+	// gaps is what the caller has found that this machine cannot do.
+	gaps []Gap
 
 	own    ownLease
 	health health
@@ -80,6 +82,8 @@ type Start struct {
 	Juror JurorID
 	// Stored is nil when the disk has nothing usable.
 	Stored *Stored
+	// StateLost means that Stored is nil although an agent has run on this disk before.
+	StateLost bool
 	// Guard is the last Output.Guard of this boot, with Fenced set if the guard
 	// has fenced the node since.
 	Guard Guard
@@ -101,7 +105,8 @@ type Start struct {
 
 // Guard is what must stay true of the node if the agent stops running.
 type Guard struct {
-	// Armed means that the node must be fenced at Deadline.
+	// Armed means that the node must be fenced at Deadline. From then, and while Fenced is set, the
+	// kernel drops the packets of the pods that Output.OnExpiry stops, and of their volumes (rule 26).
 	Armed    bool
 	Deadline Instant
 	Fenced   bool
@@ -156,6 +161,11 @@ type Output struct {
 	ReadKubelet bool
 	// ReadInstall asks what is left of picket's objects, through [Agent.ReadInstall].
 	ReadInstall bool
+	// ReadMachine asks whether the machine is shutting down, through [Agent.ReadMachine].
+	ReadMachine bool
+	// Drain is nil unless it asks for a call of [Agent.Drained], once those pods have no
+	// process left and all that they wrote has reached its volume.
+	Drain []PodUID
 	// Save is state to make durable. The caller answers with [Agent.Saved].
 	Save *Stored
 
@@ -196,17 +206,17 @@ func NewAgent(now Instant, start Start) *Agent {
 			}
 		}
 	}
-	switch {
-	case start.Guard.Armed && !a.bond.Armed:
-		// The guard says that the node is armed, and the disk has lost the jury that binds
-		// it. So the node is bound to an empty jury, and only a write can extend its permit.
+	if mayBeArmed := start.Guard.Armed || start.Stored == nil && start.holdsBoot(); mayBeArmed && !a.bond.Armed {
+		// The disk has lost the jury that binds the node. So it is bound to an empty
+		// jury, and only a write can extend its permit.
 		a.bond = Bond{}.with(Offer{Armed: true, Timing: a.settings.Timing})
-		fallthrough
+	}
+	switch {
 	case start.Guard.Armed:
 		a.extendedAt = start.Guard.Deadline.Add(-a.bond.Timing.Term)
 	case a.bond.Armed:
-		// The node has had no permit since it booted. Until it writes again its Lease names
-		// another boot, under which nothing is released (rule 15), so it gets time to write.
+		// The node has had no permit since it booted. Its pods are held, or else its Lease
+		// names another boot than its Node (rule 15), so it gets time to write.
 		a.extendedAt = now.Add(a.bond.Timing.Grace)
 	}
 	if start.Guard.Fenced {
@@ -257,6 +267,7 @@ func (a *Agent) Step(now Instant) Output {
 	a.updateHealth(now)
 	a.judge(now)
 	a.obeyRequest(now)
+	a.fenceForShutdown(now)
 
 	// Then it gives the order for the pods. Only a report on that very order can verify the
 	// fence, and only after that is it known whether the node may resume or stand down.
@@ -297,6 +308,7 @@ func (a *Agent) Step(now Instant) Output {
 	if until := a.orders.restraint.Until; until != 0 {
 		out.Lapse, out.Wake = Lapse{until, a.orders.onLapse}, min(out.Wake, until)
 	}
+	a.askAboutShutdown(&out)
 	a.handOver(now, &out)
 	out.Events, a.events = a.events, nil
 	return out

@@ -86,6 +86,8 @@ type ownLease struct {
 	stale bool
 	// missing means that the last news of the Lease was that it does not exist.
 	missing bool
+	// restored is the Lease that the node has found set back, as by an etcd restore. It is only reported.
+	restored LeaseUID
 	// settled means that lease is the node's own acknowledged write, and that no
 	// other write of the node can still commit. A read never settles (rule 3).
 	settled bool

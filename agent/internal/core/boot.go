@@ -21,9 +21,27 @@ type bootHold struct {
 // startBootHold begins the hold, or takes it over from an earlier agent of this
 // boot. An agent that comes after the node's pods is too late, and leaves them be.
 func (a *Agent) startBootHold(start Start) {
-	rebooted := start.Stored != nil && start.Stored.BootID != start.Self.BootID
-	beforeThePods := rebooted && start.NoPods
-	a.orders.setBooting(a.bond.Armed && (beforeThePods || start.Held.HoldsBoot()))
+	a.orders.setBooting(a.bond.Armed && start.holdsBoot())
+	if a.orders.boot.on && !a.fenced() && start.Stored != nil {
+		a.own.resumable = start.Stored.Resumable
+	}
+}
+
+func (s Start) holdsBoot() bool {
+	rebooted := s.StateLost || s.Stored != nil && s.Stored.BootID != s.Self.BootID
+	return rebooted && s.NoPods || s.Held.HoldsBoot()
+}
+
+// BootOrder is how a machine's pods are held from its boot until its agent's pod has started.
+// The agent takes it over as Start.Held. A stored state that is nil has been lost.
+func BootOrder(stored *Stored, restraint Restraint) Order {
+	h := podOrders{basis: orderBasis{bound: true}, boot: bootHold{on: true}}
+	if stored != nil {
+		h.setPods(stored.Pods)
+		h.spared, h.promised, h.banned = stored.Bond.Spared, stored.Bond.Fenceable, stored.Banned
+		h.boot.on = stored.Bond.Armed || stored.Fence != ""
+	}
+	return Order{}.revise(h.restrain(h.whileBooting(h.decide(false)), restraint))
 }
 
 // HoldsBoot reports whether the order is that of the boot hold. No other kills
@@ -41,9 +59,9 @@ func (a *Agent) stepBootHold(now Instant) {
 	switch granted := a.grantedByAll(); {
 	case a.fenced() || !a.bond.Armed:
 		a.orders.setBooting(false)
-	case b.answered.lasted(now, bootPatience) && now.Since(granted) < a.timing().Suspect:
-		// Expired credentials or a webhook must not keep a cluster down (promise 2).
-		// Jurors that grant have not voted (rule 5), and rule 15 covers the rest.
+	case b.answered.lasted(now, bootPatience) && now.Since(granted) < a.timing().Suspect && a.juriesAreWilling(now):
+		// Expired credentials or a webhook must not keep a cluster down (promise 2). These
+		// grants are as good as those that end a fence (rule 21).
 		a.endBootHold(now, granted)
 	default:
 		a.extendedAt = now.Add(a.bond.Timing.Grace)

@@ -51,6 +51,8 @@ type Marks struct {
 	OutOfService bool
 	// Blocklisted stands for the taint picket.dev/blocklisted. Only an operator removes it.
 	Blocklisted bool
+	// Full stands for a lowered number of allocatable pods, which no toleration gets past.
+	Full bool
 }
 
 // NewController returns a replica that has seen nothing yet. For all it knows an

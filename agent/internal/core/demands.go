@@ -21,7 +21,7 @@ type Restraint struct {
 	Until   Instant
 	// Free pods are not restrained.
 	Free []PodUID
-	// Unknown pauses every pod that is in none of the lists.
+	// Unknown pauses every pod that is in none of the lists, and is not known to be pinned.
 	Unknown bool
 }
 
@@ -42,16 +42,18 @@ const (
 	RequestWithdrawn
 )
 
-// Situation is what add-ons may know of the agent.
+// Situation is what the caller and its add-ons may know of the agent.
 type Situation struct {
 	// Stopping means that this agent is on its way out, and Uninstall that all are.
 	Stopping, Uninstall bool
 	Fenced, Requested   bool
+	// Halting means that the fence is verified, and that the machine is about to power off or reboot.
+	Halting bool
 }
 
 // Situation returns what add-ons may know of the agent.
 func (a *Agent) Situation() Situation {
-	return Situation{a.life.stopping, a.life.uninstall, a.fenced(), a.requested}
+	return Situation{a.life.stopping, a.life.uninstall, a.fenced(), a.requested, a.life.departure.shutdown && a.fence.verified}
 }
 
 // SetDemands replaces the demands. The caller gives them before every Step.
@@ -77,6 +79,11 @@ func (h *podOrders) restrain(order Order, r Restraint) Order {
 	if r.Unknown && order.Others == Run {
 		for _, uid := range slices.Concat(r.Free, r.Running) {
 			order.Pods[uid] = order.action(uid)
+		}
+		for _, pod := range h.pods {
+			if pod.Pinned {
+				order.Pods[pod.UID] = order.action(pod.UID)
+			}
 		}
 		order.Others = Pause
 	}

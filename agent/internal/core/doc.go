@@ -28,6 +28,7 @@
 //	controller.go, release.go      the evidence, and what a replica does with it
 //	orders.go, volumes.go          what a fence does to each pod
 //	lifecycle.go, boot.go          arming, standing down, exiting and rebooting
+//	shutdown.go, eviction.go       a machine that shuts down, and Kubernetes' own evictions
 //	poweroff.go, demands.go        what operators and add-ons may ask
 //
 // A mistake in the others cannot make a pod run twice. health.go and oddoneout.go decide
@@ -52,7 +53,7 @@
 //	12  released pods are banned                  podOrders.ban, Agent.releasedAreGone
 //	13  spared only while the Lease says so       podOrders.actionFor, Facts.stopped
 //	14  read in order, write on conditions        the callers, as Facts and Plan demand
-//	15  only this boot and this agent's pod       Case.Decide, Plan.requireAgentPod, Agent.standDownUnheard, Agent.startBootHold
+//	15  only this boot and this agent's pod       Case.Decide, Plan.requireAgentPod, Agent.standDownUnheard, Agent.startBootHold, BootOrder
 //	16  history does not repeat                   ownLease.found, ownLease.pass, Agent.orphan
 //	17  grace after an outage                     Controller.Contact, health.restore, Agent.mayResume
 //	18  a volume must be fenceable                Survey.assess, Facts.silenced
@@ -60,6 +61,10 @@
 //	20  an operator's word, after a check         PowerOffCheck.Decide
 //	21  grants end a fence that nobody was told   Agent.countGrants, jurorState.letsResume, Agent.draftHeld
 //	22  thaw only what nobody has replaced        Agent.weighAbsence, Agent.limitPauses
+//	23  no eviction of a sole pod that may run    Facts.DecideEvictions
+//	24  a shutdown leaves the node armed          Agent.staysArmedToTheEnd, Agent.fenceForShutdown
+//	25  a revoked node has no room                Plan.fill
+//	26  the kernel keeps the deadline             the caller, as Guard demands
 //
 // The odd one out is found by Agent.oddOneOut and wellRun.covers.
 //

@@ -74,7 +74,7 @@ func (a *Agent) Heartbeat(now Instant, h Heartbeat) Reply {
 		if known := max(s.heard.Revision, s.vote.Revision); known > h.Committed.Revision {
 			reply.Ahead = known
 		}
-		if h.Fence != "" {
+		if h.Fence != "" || h.Booting {
 			reply.Willing, reply.SteadyFor = a.juror.letsResume(s, h.Committed), a.steadyFor(now)
 			reply.Revoked = s.lease != nil && s.lease.State == Revoked && s.lease.Stamp().after(h.Committed)
 		}

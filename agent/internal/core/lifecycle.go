@@ -33,6 +33,8 @@ type Handover struct {
 	Pod PodUID
 	// Stopping means that the agent was to stop, and Uninstall that all agents were.
 	Stopping, Uninstall bool
+	// Shutdown means that the machine is shutting down.
+	Shutdown bool
 	// Anchor is the pod that the Lease is sure to name, for an agent outside any pod.
 	Anchor PodUID
 }
@@ -77,6 +79,7 @@ type lifecycle struct {
 
 	// stopping means that the agent is to disarm and exit, and uninstall that all are.
 	stopping, uninstall bool
+	departure           departure
 	// podGone means that the pod which the Lease names is terminating or gone, and
 	// abandoned that the agent has therefore stood down without a write.
 	podGone, abandoned bool
@@ -114,6 +117,7 @@ func (a *Agent) startLifecycle(now Instant, start Start) {
 	// A stand-in finishes what its agent began. The start of a real agent calls that off.
 	if l.standIn {
 		l.latestPod, l.stopping, l.uninstall = word.Pod, word.Stopping, word.Uninstall
+		l.departure = departure{asked: word.Shutdown, answered: word.Shutdown, shutdown: word.Shutdown}
 	}
 	if !l.inPod && start.Guard.Armed && word.Anchor != "" {
 		a.self.AgentPod, l.anchor.pledged = word.Anchor, true
@@ -240,6 +244,9 @@ func (a *Agent) assessFitness(now Instant) {
 // gravestFault counts the faults that every start has for a moment only once they have lasted a term.
 func (a *Agent) gravestFault(now Instant) (reason Reason, problem string) {
 	faults := a.life.faults
+	if uid := a.orders.fencing.stray; uid != "" {
+		return ReasonOutsideCgroup, "its default runtime runs pod " + string(uid) + " outside that pod's cgroup"
+	}
 	if len(faults) == 0 {
 		return "", ""
 	}
@@ -273,7 +280,10 @@ func (r Reason) onlyBarsArming() bool { return r == ReasonStarting || r == Reaso
 func (a *Agent) standDownReason(now Instant, jury Jury) Reason {
 	staysArmed := a.offer.Armed && a.life.unfit.onlyBarsArming()
 	switch {
-	case a.life.stopping:
+	case a.life.stopping && !a.staysArmedToTheEnd():
+		if a.life.departure.shutdown {
+			return ReasonShutdown
+		}
 		return ReasonStopped
 	case a.life.unfit != "" && !staysArmed:
 		return a.life.unfit
@@ -297,7 +307,9 @@ func (a *Agent) standDownReason(now Instant, jury Jury) Reason {
 // pod is gone (rule 15). A fenced node keeps its hold: it may have been revoked before its
 // pod went, and a replica may carry out the deletions at any later time.
 func (a *Agent) standDownUnheard() {
-	if a.health.refused && a.life.podGone && !a.fenced() {
+	// A shutdown takes the pod's cgroup away, and leaves the pod in the API.
+	mayBeShutdown := !a.life.departure.answered || a.life.departure.shutdown
+	if a.health.refused && a.life.podGone && !a.fenced() && !mayBeShutdown {
 		a.life.abandoned, a.bond = true, Bond{}
 	}
 }
@@ -305,7 +317,7 @@ func (a *Agent) standDownUnheard() {
 // handOver fills in what the process needs in order to end.
 func (a *Agent) handOver(now Instant, out *Output) {
 	l := &a.life
-	out.Handover = Handover{Pod: l.latestPod, Stopping: l.stopping, Uninstall: l.uninstall}
+	out.Handover = Handover{Pod: l.latestPod, Stopping: l.stopping, Uninstall: l.uninstall, Shutdown: l.departure.shutdown}
 	if l.anchor.pledged && !l.anchor.replaced {
 		out.Handover.Anchor = a.self.AgentPod
 	}
@@ -322,7 +334,7 @@ func (a *Agent) mayExit(now Instant) bool {
 	switch {
 	case a.fenced():
 		// It cannot disarm, so it does not hold up its successor. The guard keeps the hold.
-		return signalledFor(0)
+		return signalledFor(0) && !a.awaitsRelease(now)
 	case a.bond.Armed:
 		return signalledFor(disarmTimeout)
 	case signalledFor(lingerTimeout), l.askedAt != 0 && now.Since(l.askedAt) >= lingerTimeout:
@@ -332,7 +344,7 @@ func (a *Agent) mayExit(now Instant) bool {
 		return false
 	case l.abandoned && !a.juror.needed(now, term, true):
 		return true
-	case !l.abandoned && a.own.settled && lease.State == Disarmed && lease.Reason == ReasonStopped:
+	case !l.abandoned && a.own.settled && lease.AgentLeft():
 		return true
 	}
 	// No promise depends on the last write, so an agent outside a pod does not wait long for it.

@@ -12,6 +12,8 @@ type Heartbeat struct {
 	// Resume is set too (rule 21).
 	Fence  Reason `json:"fence,omitempty"`
 	Resume bool   `json:"resume,omitempty"`
+	// Booting is set during the boot hold. The node asks for grants as usual.
+	Booting bool `json:"booting,omitempty"`
 	// Named says that the receiver is, or may be, in the node's jury.
 	Named bool `json:"named,omitempty"`
 	// Armed says that the node's pods depend on its permit.
@@ -45,7 +47,7 @@ type Reply struct {
 	CommitAge  time.Duration `json:"commitAgeNs,omitempty"`
 	KubeletAge time.Duration `json:"kubeletAgeNs,omitempty"`
 
-	// The rest is for a node that is fenced. Willing means that the juror would grant it a
+	// The rest is for a node that is fenced or booting. Willing means that the juror would grant it a
 	// permit again, and Revoked that it has read a revocation which the node may not have.
 	Willing bool `json:"willing,omitempty"`
 	Revoked bool `json:"revoked,omitempty"`

@@ -23,7 +23,7 @@ func (a *Agent) orderPods(now Instant) {
 		// A pod that has finished is never listed, and may share its queue with one that is.
 		a.orders.banSealed(now)
 	}
-	basis := orderBasis{fenced: a.fenced(), bound: a.bond.Armed, strict: strict}
+	basis := orderBasis{fenced: a.fenced(), bound: a.bond.Armed, strict: strict, drained: a.life.departure.drained}
 	if basis.fenced {
 		a.limitPauses(now.Since(a.fence.since), &basis)
 	}
@@ -91,6 +91,8 @@ type podOrders struct {
 
 type orderBasis struct {
 	fenced, bound, strict bool
+	// drained means that the machine shuts down, and that no write is left to wait behind a seal.
+	drained bool
 	// outdated means that no pod may stay paused, and outlasted is the longest PauseLimit
 	// that the fence has gone beyond.
 	outdated  bool
@@ -221,7 +223,7 @@ func (h *podOrders) actionFor(pod Pod, fenced bool) Action {
 	promised := pod.movable() && slices.Contains(h.promised, pod.UID)
 	releasable := pod.releasable() && !kept
 	mayBeReleased := promised || releasable
-	sealed := fenced && slices.Contains(h.fencing.sealable, pod.UID)
+	sealed := fenced && !h.basis.drained && slices.Contains(h.fencing.sealable, pod.UID)
 	switch {
 	case pod.Mode == ModeExempt && (pod.Pinned || spared):
 		return Run

@@ -190,7 +190,7 @@ func (p *peer) read(sent, now Instant, outcome Outcome, lease *Lease, t Timing) 
 	case OK:
 		lostItsVotes := lease.Juror != "" && lease.Juror != p.ID
 		p.out = lease.State.stopped() || lostItsVotes
-		p.stopped = lease.Reason == ReasonStopped
+		p.stopped = lease.AgentLeft()
 		if renewed := (Stamp{lease.UID, lease.Renewed}); renewed != p.renewed {
 			if p.lastSeen != 0 {
 				p.wrote(now, lease, t)

@@ -67,6 +67,7 @@ func (a *Agent) heartbeats(now Instant) []Outgoing {
 		Committed: a.own.committed,
 		Fence:     a.fence.reason,
 		Resume:    a.fence.asked,
+		Booting:   a.orders.boot.on,
 		Armed:     a.bond.Armed || wouldBeArmed,
 		Trouble:   a.health.trouble(),
 		Suspect:   a.timing().Suspect,
@@ -371,6 +372,10 @@ func (a *Agent) readOwn(now Instant, outcome Outcome, lease Lease) {
 	if outcome == OK && lease.UID == l.lease.UID && lease.Renewed > l.lease.Renewed {
 		// An earlier write did commit, and only its answer was lost.
 		a.health.answered(now, false)
+	}
+	wentBack := l.committed.after(lease.Stamp()) || lease.Outlook.Has(ReasonRestored)
+	if outcome == OK && wentBack {
+		l.restored = lease.UID
 	}
 	l.found(lease)
 	a.juror.adopt(now, &lease.Record, a.timing().Suspect)

@@ -30,6 +30,10 @@ type Pod struct {
 	Tied bool `json:"tied,omitempty"`
 	// HasVolume means that it has a volume which another node could mount.
 	HasVolume bool `json:"hasVolume,omitempty"`
+	// OwnRuntime means that it names a RuntimeClass, which may run it outside its cgroup.
+	OwnRuntime bool `json:"ownRuntime,omitempty"`
+	// Finished pods have succeeded or failed.
+	Finished bool `json:"finished,omitempty"`
 	// Priority orders releases.
 	Priority int32 `json:"priority,omitempty"`
 	// PauseLimit is the longest pause that its liveness probes are sure to
@@ -38,6 +42,9 @@ type Pod struct {
 }
 
 func (p Pod) movable() bool { return p.Owned && !p.Pinned }
+
+// needsPromise reports whether the pod is released only on its node's word that it can be fenced (rule 18).
+func (p Pod) needsPromise() bool { return p.HasVolume || p.OwnRuntime }
 
 // Action is what a fence does to one pod.
 type Action uint8

@@ -14,6 +14,7 @@ const (
 	ReasonKubeletSilent Reason = "KubeletSilent" // its kubelet alone has stopped renewing
 	ReasonPoweredOff    Reason = "PoweredOff"    // an operator vouched for that, and revoked its Lease
 	ReasonRequested     Reason = "Requested"     // an operator or a health checker asked
+	ReasonShutdown      Reason = "Shutdown"      // the machine shuts down, and its pods have ended; one with no pod to move disarms
 )
 
 // Why paused pods are killed, besides ReasonRevoked.
@@ -57,8 +58,19 @@ const (
 	ReasonNoShutdown       Reason = "NoShutdown"       // a volume can be neither sealed nor shut down
 	ReasonSharedWithHost   Reason = "SharedWithHost"   // the host's own filesystems depend on the same storage
 	ReasonSharedWithPod    Reason = "SharedWithPod"    // a pod that stays would lose its volume too
+	ReasonOutsideCgroup    Reason = "OutsideCgroup"    // its runtime runs it where no fence reaches; a default runtime disarms the node
 	ReasonNotListed        Reason = "NotListed"        // its node's Lease says nothing of its volumes
 )
+
+// Where an armed node falls short of the promises.
+const (
+	ReasonNoKernelDeadline Reason = "NoKernelDeadline" // only a running agent or guard stops its traffic
+	ReasonNoBootHold       Reason = "NoBootHold"       // after a reboot its kubelet may start released pods
+	ReasonRestored         Reason = "Restored"         // its Lease comes from a backup, and so may those of silent nodes
+)
+
+// GapReasons lists those, the gravest first.
+var GapReasons = [...]Reason{ReasonRestored, ReasonNoKernelDeadline, ReasonNoBootHold}
 
 // Trouble is the set of things that a node finds wrong with itself.
 type Trouble uint8

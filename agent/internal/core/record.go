@@ -187,5 +187,10 @@ func (r *Record) report(on NodeName) (Report, bool) {
 	return Report{}, false
 }
 
+// AgentLeft reports whether the record is the last of an agent that has disarmed in order to exit.
+func (r *Record) AgentLeft() bool {
+	return r.State == Disarmed && (r.Reason == ReasonStopped || r.Reason == ReasonShutdown)
+}
+
 // stopped reports whether the state says that the node's pods have stopped.
 func (s State) stopped() bool { return s == Fenced || s == Revoked }

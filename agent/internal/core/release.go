@@ -51,6 +51,11 @@ type NodeFacts struct {
 	BootID   BootID
 	Marks    Marks
 	Attached []VolumeName
+	// Room is the number of allocatable pods.
+	Room int
+	// Unreachable means that Kubernetes has lost touch with the kubelet, and that no operator
+	// has declared the node out of service.
+	Unreachable bool
 	// InUse lists the attachable volumes that the kubelet has mounted or means to.
 	// ReportsFirst means that it mounts none before the API has that list.
 	InUse        []VolumeName
@@ -71,9 +76,7 @@ type BoundPod struct {
 	Blocklistable bool
 	Ready         bool
 	// Pending pods show no sign of having started.
-	Pending bool
-	// Finished pods have succeeded or failed.
-	Finished    bool
+	Pending     bool
 	Terminating bool
 	// Deleted pods have been deleted by force, and wait only for finalizers.
 	Deleted bool
@@ -84,6 +87,8 @@ type BoundPod struct {
 type Plan struct {
 	// Marks is how the Node should be marked.
 	Marks Marks
+	// Room is the number of pods at which the node is full, while Marks says that it is.
+	Room int
 	// Write is a conditional write to the Lease. After it the node needs another look.
 	Write *Lease
 	// Delete lists pods to delete by force, each on condition of its UID. The Lease
@@ -152,7 +157,7 @@ func (k Case) Decide(f Facts) Plan {
 // only if the fresh Lease agrees with it.
 func (k Case) mark(f Facts) Marks {
 	marks, lease := f.Node.Marks, f.Lease
-	marks.OutOfService = false
+	marks.OutOfService, marks.Full = false, false
 	if lease == nil {
 		return marks
 	}
@@ -213,6 +218,27 @@ func (p *Plan) release(f Facts, mayListMore bool) {
 		p.amend(*lease, list)
 	}
 	p.detach(f)
+	p.fill(f)
+}
+
+// fill leaves the node no room for the replacements of its pods, which may tolerate its taint.
+// The room is that of the pods which stay and not zero, since a kubelet that restarts admits
+// its pods by the same number.
+func (p *Plan) fill(f Facts) {
+	leaving := f.releasable(f.Lease.Released)
+	for _, pod := range f.Pods {
+		if pod.live() && !released(leaving, pod.UID) {
+			p.Room++
+		}
+	}
+	// The agent's next pod must find room.
+	p.Marks.Full = f.Lease.AgentPod == "" || f.running(f.Lease.AgentPod)
+}
+
+// ShrinksRoom reports whether a node that is full has to be made fuller, for pods that are about
+// to go. The room that any other pod leaves is kept for its successor, such as a DaemonSet's.
+func (p *Plan) ShrinksRoom(f Facts) bool {
+	return p.Marks.Full && len(p.Delete) > 0 && p.Room < f.Node.Room
 }
 
 func (p *Plan) amend(lease Lease, list []ReleasedPod) {
@@ -316,9 +342,9 @@ func (f Facts) silenced(pod BoundPod) bool {
 }
 
 // queueCovered reports whether no write that the pod may have queued can reach a volume
-// that another node could mount.
+// that another node could mount, and its cgroup is known to hold all of it.
 func (f Facts) queueCovered(pod BoundPod) bool {
-	return !pod.HasVolume || f.Lease.vouched() || slices.Contains(f.Lease.Fenceable, pod.UID)
+	return !pod.needsPromise() || f.Lease.vouched() || slices.Contains(f.Lease.Fenceable, pod.UID)
 }
 
 // neverStarted reports whether the pod provably has written nothing. A kubelet starts a

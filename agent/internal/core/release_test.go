@@ -19,7 +19,7 @@ func TestOnlyStoppedPodsThatWouldBeRecreatedAreReleased(t *testing.T) {
 		core.BoundPod{Pod: daemon, Ready: true},
 		core.BoundPod{Pod: pinned, Ready: true},
 		core.BoundPod{Pod: core.Pod{UID: "bare and exempt", Mode: core.ModeExempt}, Ready: true},
-		core.BoundPod{Pod: core.Pod{UID: "finished", Mode: core.ModeFence, Owned: true}, Finished: true},
+		core.BoundPod{Pod: core.Pod{UID: "finished", Mode: core.ModeFence, Owned: true, Finished: true}},
 	)
 	r.commit()
 	equalAll(t, "deleted", r.plan().Delete, "db", "paused", "strict")

@@ -29,7 +29,7 @@ func (r Reason) lapsed() bool { return r == ReasonIsolated || r == ReasonStarved
 func (a *Agent) mayResume(now Instant) bool {
 	lease := &a.own.lease
 	switch {
-	case a.fence.orphaned, lease.State == Revoked && !a.releasedAreGone():
+	case a.fence.orphaned, a.life.departure.shutdown, lease.State == Revoked && !a.releasedAreGone():
 		return false
 	case a.settings.DryRun:
 		return true
@@ -80,7 +80,13 @@ func (a *Agent) stillPermits(now, sent Instant) bool {
 // when enough jurors have just said that they would give them. Grants that the node cannot
 // hear, or too few of them, would do nothing but keep those jurors from voting.
 func (a *Agent) asksToResume(now Instant) bool {
-	if !a.fenced() || !a.own.resumable || !a.bond.Armed || !a.mayResume(now) {
+	return a.fenced() && a.bond.Armed && a.mayResume(now) && a.juriesAreWilling(now)
+}
+
+// juriesAreWilling reports whether grants may stand in for a write, as far as the node and
+// enough of each jury know.
+func (a *Agent) juriesAreWilling(now Instant) bool {
+	if !a.own.resumable {
 		return false
 	}
 	return !slices.ContainsFunc(a.bond.Juries, func(jury Jury) bool {

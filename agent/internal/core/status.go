@@ -27,6 +27,7 @@ const (
 	EventFault       EventKind = "Fault"
 	EventAnchorLost  EventKind = "AnchorLost"
 	EventUninstall   EventKind = "Uninstall"
+	EventShutdown    EventKind = "Shutdown"
 )
 
 // Event is a moment worth telling people about.
@@ -141,7 +142,23 @@ type Outlook struct {
 	Backstop Backstop `json:"backstop,omitempty"`
 	// Unheard lists the agents that the node expects to hear and does not, by name.
 	Unheard []Silence `json:"unheard,omitempty"`
+	Gaps    []Gap     `json:"gaps,omitempty"`
 }
+
+// Gap is one way in which a node falls short of the promises, although it may be armed.
+type Gap struct {
+	Reason Reason `json:"reason"`
+	// Detail gives the cause for people.
+	Detail string `json:"detail,omitempty"`
+}
+
+// Has reports whether the node has that gap.
+func (o Outlook) Has(reason Reason) bool {
+	return slices.ContainsFunc(o.Gaps, func(g Gap) bool { return g.Reason == reason })
+}
+
+// SetGaps says what this machine cannot do.
+func (a *Agent) SetGaps(gaps []Gap) { a.gaps = gaps }
 
 // Silence is an agent from which neither heartbeats nor replies arrive.
 type Silence struct {
@@ -151,7 +168,10 @@ type Silence struct {
 }
 
 func (a *Agent) outlook(now Instant, armed bool) Outlook {
-	o := Outlook{Backstop: BackstopGuard}
+	o := Outlook{Backstop: BackstopGuard, Gaps: a.gaps}
+	if uid := a.own.restored; uid != "" && uid == a.own.lease.UID {
+		o.Gaps = append(slices.Clip(o.Gaps), Gap{Reason: ReasonRestored})
+	}
 	switch {
 	case !armed && !a.fenced(), a.life.unfit == ReasonGuardUnavailable:
 		o.Backstop = BackstopNone
@@ -213,7 +233,7 @@ func Forecast(pod Pod, record Record) Fate {
 	pod.Tied = pod.Tied || slices.Contains(record.Tied, pod.UID)
 	// A record does not say which volumes can be sealed. One that can be changes nothing for the pod's processes.
 	processes := pod
-	processes.HasVolume = false
+	processes.HasVolume, processes.OwnRuntime = false, false
 	h := podOrders{basis: orderBasis{fenced: true, bound: true}}
 	h.setPods([]Pod{processes})
 	h.spared = h.exempt

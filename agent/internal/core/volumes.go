@@ -14,6 +14,10 @@ type Survey struct {
 	Volumes []Volume `json:"volumes,omitempty"`
 	// Started lists the pods that have begun to run, and so have all of their volumes in the list.
 	Started []PodUID `json:"started,omitempty"`
+	// Inside and Outside list the pods whose runtime has been found to run them inside, and
+	// outside, their cgroup. The fence stops nothing else.
+	Inside  []PodUID `json:"inside,omitempty"`
+	Outside []PodUID `json:"outside,omitempty"`
 	// Untouchable lists the pods that no fence stops unless it is told their names.
 	Untouchable []PodUID `json:"untouchable,omitempty"`
 }
@@ -42,7 +46,8 @@ func (s Survey) equal(o Survey) bool {
 			a.ReadOnly == b.ReadOnly && a.Direct == b.Direct && a.Lingers == b.Lingers &&
 			slices.Equal(a.Pods, b.Pods) && slices.Equal(a.Stalls, b.Stalls) && slices.Equal(a.Fails, b.Fails)
 	}
-	return slices.Equal(s.Started, o.Started) && slices.Equal(s.Untouchable, o.Untouchable) && slices.EqualFunc(s.Volumes, o.Volumes, same)
+	sameRuntimes := slices.Equal(s.Inside, o.Inside) && slices.Equal(s.Outside, o.Outside)
+	return sameRuntimes && slices.Equal(s.Started, o.Started) && slices.Equal(s.Untouchable, o.Untouchable) && slices.EqualFunc(s.Volumes, o.Volumes, same)
 }
 
 // neighbour returns a pod that passes the test, and has a volume with one of the names that the
@@ -64,11 +69,14 @@ func fails(v Volume) []string { return v.Fails }
 type fencing struct {
 	// unfenceable pods are spared, and never released.
 	unfenceable []UnfenceablePod
-	// fenceable lists the other pods that have a volume, and started those of them whose volumes are all known.
+	// fenceable lists the other pods that need a promise, and started those of them whose volumes are all known.
 	fenceable, started []PodUID
 	// sealable lists the started pods that can keep their volumes until the verdict. The others
 	// give them up when they are stopped.
 	sealable []PodUID
+	// stray is any pod, releasable or not, that the default runtime runs outside its cgroup. The
+	// node then cannot speak for pods that it has not looked at yet.
+	stray PodUID
 }
 
 func (f fencing) refuses(uid PodUID) bool {
@@ -89,6 +97,16 @@ func (s Survey) assess(pods []Pod) (f fencing) {
 	}
 	for _, pod := range pods {
 		stays[pod.UID], runs[pod.UID] = !pod.releasable(), pod.Mode == ModeExempt || pod.Pinned
+		if !slices.Contains(s.Outside, pod.UID) {
+			continue
+		}
+		if !pod.OwnRuntime {
+			f.stray = pod.UID
+		}
+		if pod.releasable() {
+			f.unfenceable = append(f.unfenceable, UnfenceablePod{pod.UID, ReasonOutsideCgroup, "its runtime runs it outside its cgroup"})
+		}
+		stays[pod.UID], runs[pod.UID] = true, true
 	}
 	staying, running := func(uid PodUID) bool { return stays[uid] }, func(uid PodUID) bool { return runs[uid] }
 
@@ -116,7 +134,8 @@ func (s Survey) assess(pods []Pod) (f fencing) {
 		}
 	}
 	for _, pod := range pods {
-		if stays[pod.UID] || !pod.HasVolume {
+		unproven := pod.OwnRuntime && !slices.Contains(s.Inside, pod.UID)
+		if stays[pod.UID] || !pod.needsPromise() || unproven {
 			continue
 		}
 		f.fenceable = append(f.fenceable, pod.UID)
@@ -148,6 +167,7 @@ func (s Survey) obstacle(v Volume, staying, running func(PodUID) bool) (Reason, 
 func (h *podOrders) setSurvey(s Survey, fenced bool) {
 	if fenced {
 		s.Started = union(s.Started, h.survey.Started)
+		s.Inside, s.Outside = union(s.Inside, h.survey.Inside), union(s.Outside, h.survey.Outside)
 	}
 	if !s.equal(h.survey) {
 		h.survey = s

@@ -57,6 +57,7 @@ func (n *node) startAgent(p *pod, standIn bool) {
 		Epoch:       w.rand.Uint64(),
 		Juror:       core.JurorID(w.unique("juror")),
 		Stored:      n.disk.stored,
+		StateLost:   n.disk.stored == nil && n.disk.used,
 		Guard:       g.post,
 		SilentSince: g.postedAt,
 		Held:        g.order,
@@ -79,6 +80,9 @@ func (n *node) startAgent(p *pod, standIn bool) {
 	w.detail(n.name, "agent starts in %q: stand-in %t, disk %t, guard %+v", start.Self.AgentPod, standIn, start.Stored != nil, start.Guard)
 
 	a.core.SetSelf(core.Self{NodeUID: n.uid, Zone: n.zone})
+	if n.noBootHold {
+		a.core.SetGaps([]core.Gap{{Reason: core.ReasonNoBootHold}})
+	}
 	w.after(w.upTo(300*ms), func() { a.input(a.checkItself) })
 	if n.crashing {
 		w.after(sec+w.upTo(sec), a.crash)
@@ -116,6 +120,8 @@ func (a *agent) input(news func()) {
 }
 
 func (a *agent) resume() {
+	a.node.guard.stopped = false
+	a.node.watchDeadline()
 	backlog := a.backlog
 	a.hung, a.backlog = false, nil
 	for _, news := range backlog {
@@ -148,6 +154,7 @@ func (a *agent) step() {
 	g.post, g.order, g.onExpiry, g.fired = out.Guard, out.Order, out.OnExpiry, false
 	g.handover, g.postedAt = out.Handover, a.now()
 	n.postLapse(out.Lapse)
+	a.w.checkGate(n)
 	n.fence.enforce(n, out.Order, a)
 	n.watchDeadline()
 	a.carryOut(&out)

@@ -36,11 +36,9 @@ const (
 // apiServer is the control plane. Its objects are kept beside what they describe.
 type apiServer struct {
 	down    bool
-	upAt    time.Duration
 	webhook webhook
 	// backup puts every object back as it was.
-	backup   func()
-	restores int
+	backup func()
 }
 
 // nodeObject is what the API holds on one node.
@@ -50,6 +48,8 @@ type nodeObject struct {
 	version string
 	bootID  core.BootID
 	marks   core.Marks
+	// room is the number of allocatable pods, while the marks say that the node is full.
+	room int
 	// lease is picket's, and is replaced rather than modified.
 	lease *core.Lease
 	// garbled means that nobody can read the Lease's record.
@@ -205,21 +205,17 @@ func (w *world) takeBackup() {
 		pods = append(pods, p.object)
 	}
 	w.api.backup = func() {
-		w.api.restores++
 		for i, n := range w.nodes {
-			n.rolledBack = n.rolledBack || n.object.lease != nodes[i].lease
 			n.object = nodes[i]
 			n.podsChanged()
 		}
 		for i, p := range w.pods {
-			was := p.object
 			p.object.exists = false
 			if i < len(pods) {
 				p.object = pods[i]
 			}
-			// An agent that has stood down without a write relies on its pod's staying gone.
-			p.node.rolledBack = p.node.rolledBack || p.workload == nil && p.object != was
-			w.restored(p)
+			// The API wants the pod again, and has forgotten its replacement.
+			p.released = p.released && !p.object.exists
 		}
 		w.changed(w.nodes...)
 	}

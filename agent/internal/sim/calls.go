@@ -30,6 +30,12 @@ func (a *agent) carryOut(out *core.Output) {
 	if out.ReadInstall {
 		a.readInstall()
 	}
+	if out.ReadMachine {
+		a.w.after(a.w.upTo(100*ms), func() { a.input(func() { a.core.ReadMachine(a.node.shuttingDown) }) })
+	}
+	if out.Drain != nil {
+		a.drain(out.Drain)
+	}
 	if out.Save != nil {
 		a.save(*out.Save)
 	}
@@ -79,7 +85,7 @@ func (a *agent) write(lease core.Lease, timeout time.Duration) {
 	a.call(a.w.requestWrite, timeout, func() core.Outcome {
 		outcome := a.w.writeLease(n, lease)
 		if outcome == core.OK {
-			stored, n.rolledBack = n.object.lease, false
+			stored = n.object.lease
 			if n.access == accessUnacked {
 				return core.Failed
 			}
@@ -103,7 +109,6 @@ func (a *agent) read(of *node) {
 		}
 		if of == a.node {
 			a.w.detail(of.name, "reads its Lease at revision %d: %s", lease.Revision, outcomes[outcome])
-			of.learn(lease.Released)
 		}
 		a.core.Read(a.now(), of.name, outcome, lease)
 	})

@@ -67,9 +67,7 @@ func (a *author) siege() {
 		case 15, 16:
 			a.line("%s %s", pick(a, "rollout", "force-delete", "signal", "no-image", "disarm", "arm", "request", "withdraw"), v)
 		case 14:
-			a.line("power-off %s", v)
-			a.wait(t.Term)
-			a.line("power-on %s", v)
+			a.reboot(v, t.Term)
 		default:
 			a.line("mode %s %s", pick(a, "a", "b"), a.mode())
 		}
@@ -113,13 +111,26 @@ func (a *author) apiFault() {
 
 func (a *author) nodeFault() {
 	if a.oneIn(5) {
-		n := a.some()
-		a.line("power-off %s", n)
-		a.wait(2 * a.timing.Term)
-		a.line("power-on %s", n)
+		a.reboot(a.some(), 2*a.timing.Term)
 		return
 	}
 	a.line("%s %s", pick(a, "crash", "crash", "wipe", "wipe", "hang", "crash-loop", "disk hang", "disk fail", "unkillable", "kubelet stop"), a.some())
+}
+
+// reboot often has the kubelet start pods without a word to the API, and with no agent beside it.
+func (a *author) reboot(nodes string, downtime time.Duration) {
+	if a.oneIn(4) {
+		a.line("shut-down %s", nodes)
+		a.wait(2 * shutdownTime)
+	}
+	a.line("power-off %s", nodes)
+	a.wait(downtime)
+	for _, fault := range []string{"kubelet unheard", "no-image"} {
+		if a.oneIn(3) {
+			a.line("%s %s", fault, nodes)
+		}
+	}
+	a.line("power-on %s", nodes)
 }
 
 func (a *author) replicaFault() {

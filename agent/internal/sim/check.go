@@ -33,9 +33,8 @@ type checker struct {
 	broken error
 	// These say what the script's faults must not lead to.
 	noFence, noRelease, noMassFence, noHarm, noTaint bool
-	// assuming means that the script may leave the documented assumptions, and that
-	// the pods which this touches are not judged.
-	assuming bool
+	// attended means that an operator answers the page for a stuck volume.
+	attended bool
 	tally    Tally
 }
 
@@ -43,23 +42,18 @@ type checker struct {
 type Tally struct {
 	// Fences and Releases count nodes that fenced and pods that were deleted.
 	Fences, Releases int
-	// Excused counts overlaps that fell outside the protocol's assumptions.
-	Excused int
 	// Time is how much simulated time passed.
 	Time time.Duration
 }
 
 // standing is what the checker knows of a pod.
 type standing struct {
-	// listed: a revocation names it. learned: its node has read that. released:
-	// picket has had it deleted.
-	listed, learned, released bool
-	releasedAt                time.Duration
+	// released means that picket has had it deleted.
+	released   bool
+	releasedAt time.Duration
 	// starts counts its processes. outlived means that its node was revoked while the present one was paused.
 	starts               int
 	outlived, everExempt bool
-	// excuse names the assumption that does not hold for it.
-	excuse string
 }
 
 func (w *world) fail(promise error, format string, args ...any) {
@@ -70,37 +64,41 @@ func (w *world) fail(promise error, format string, args ...any) {
 }
 
 func (w *world) overlap(p *pod, what string) {
-	if w.assuming && p.excuse != "" {
-		w.tally.Excused++
-		w.say("!", "outside the assumptions (%s): %s %s", p.excuse, p.uid, what)
-		return
-	}
 	w.fail(ErrOverlap, "%s %s on %s", p.uid, what, p.node.name)
 }
 
-// checkRelease is promise 1 at a deletion. boot is the one that the replica read.
-func (w *world) checkRelease(p *pod, boot core.BootID) {
+// checkRelease is promise 1 at a deletion.
+func (w *world) checkRelease(p *pod) {
 	w.tally.Releases++
 	p.released, p.releasedAt = true, w.now
-	if n := p.node; n.kubelet.registered && n.bootID != boot {
-		p.excuse = "the node came back from a reboot between a replica's read and its deletion"
-	}
-	if p.process == running {
+	if p.process == running && !p.gated() {
 		w.overlap(p, "is released while it runs")
 	}
 }
 
 // checkRun is promise 1 ever after.
 func (w *world) checkRun(p *pod) {
-	if p.released {
+	if p.released && !p.gated() {
 		w.overlap(p, "runs again after its release")
+	}
+}
+
+// checkGate is promise 1 when the kernel lets a node's packets pass again.
+func (w *world) checkGate(n *node) {
+	if !n.guard.wasStopped {
+		return
+	}
+	for _, p := range n.pods {
+		if p.process == running {
+			w.checkRun(p)
+		}
 	}
 }
 
 // checkThaw demands that no process goes on whose node was given up for lost meanwhile.
 func (w *world) checkThaw(p *pod) {
-	// A restore can take the revocation away, and a pod that is made exempt is to run whatever happens.
-	if excused := w.assuming && w.api.restores > 0 || p.everExempt; p.outlived && !excused {
+	// A pod that is made exempt is to run whatever happens.
+	if p.outlived && !p.everExempt {
 		w.fail(ErrStale, "%s thaws after %s was revoked", p.uid, p.node.name)
 	}
 }
@@ -151,44 +149,18 @@ func (w *world) checkFence(n *node) {
 	}
 }
 
-func (w *world) checkRevoke(n *node, acrossRestore bool) {
+func (w *world) checkRevoke(n *node) {
 	if w.noFence || w.noRelease {
 		w.fail(ErrMassFence, "%s is revoked", n.name)
 	}
-	t, listed := n.object.lease.Timing, releasedUIDs(n.object.lease)
+	listed := releasedUIDs(n.object.lease)
 	for _, p := range n.pods {
 		// A linked pod's pause is its link's to end.
 		p.outlived = p.outlived || p.process == paused && !w.linked
-		if slices.Contains(listed, p.uid) {
-			if p.workload.tied {
-				w.fail(ErrHarm, "%s cannot move, and is released", p.uid)
-			}
-			p.listed = true
-			switch {
-			case acrossRestore:
-				p.excuse = "a replica stalled through a restore"
-			case n.rolledBack && w.now-w.api.upAt > t.Grace+t.Term:
-				p.excuse = "the node did not write its Lease in time after a restore"
-			}
+		if slices.Contains(listed, p.uid) && p.workload.tied {
+			w.fail(ErrHarm, "%s cannot move, and is released", p.uid)
 		}
 	}
-}
-
-func (n *node) learn(released []core.ReleasedPod) {
-	for _, r := range released {
-		for _, p := range n.pods {
-			p.learned = p.learned || p.uid == r.UID
-		}
-	}
-}
-
-// restored notes what an etcd restore means for a pod.
-func (w *world) restored(p *pod) {
-	if p.listed && !p.learned {
-		p.excuse = "a restore undid a revocation that the node had not read"
-	}
-	// The API wants the pod again, and has forgotten its replacement.
-	p.released = p.released && !p.object.exists
 }
 
 // unwell says what keeps the cluster from being whole, or nothing.
@@ -218,7 +190,7 @@ func (w *world) unwell() string {
 
 // expectRecovery is promise 4.
 func (w *world) expectRecovery() {
-	if w.assuming && !w.runUntil(pageTime, func() bool { return w.unwell() == "" }) {
+	if w.attended && !w.runUntil(pageTime, func() bool { return w.unwell() == "" }) {
 		w.answerPages()
 	}
 	if !w.runUntil(recoveryLimit, func() bool { return w.unwell() == "" }) {
@@ -250,7 +222,7 @@ func (w *world) expectMoved(nodes []*node) {
 	if !w.runUntil(limit, func() bool {
 		return !slices.ContainsFunc(w.workloads, func(l *workload) bool {
 			p := l.current()
-			mayBeKept := l.storage == opaque || l.storage == share && slices.ContainsFunc(w.workloads, func(other *workload) bool {
+			mayBeKept := l.storage == opaque || l.runtime == strayRuntime || l.storage == share && slices.ContainsFunc(w.workloads, func(other *workload) bool {
 				q := other.current()
 				return other.storage == share && (other.bare || other.tied || q != nil && q.object.mode == core.ModeExempt)
 			})

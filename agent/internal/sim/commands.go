@@ -19,7 +19,13 @@ func (c *command) do(verb string) {
 		c.cluster()
 	case "pod":
 		l := &workload{bare: c.flag("bare"), tied: c.flag("tied"), mode: core.ModePause}
+		l.sole, l.tolerant = c.flag("sole"), c.flag("tolerant")
 		picky := c.flag("picky")
+		for _, kind := range []runtimeClass{ownRuntime, strayRuntime} {
+			if c.flag(string(kind)) {
+				l.runtime = kind
+			}
+		}
 		if c.flag("probed") {
 			l.pauseLimit = probeLimit
 		}
@@ -60,7 +66,7 @@ func (c *command) do(verb string) {
 // cluster builds the nodes, and two replicas: c1 on n1, and c2 beside the API.
 func (c *command) cluster() {
 	w := c.world
-	w.lazy, w.assuming = c.flag("lazy"), c.flag("assuming")
+	w.lazy, w.attended = c.flag("lazy"), c.flag("attended")
 	twoNodes := c.flag("two-nodes")
 	size := c.number(maxNodes)
 	settings := core.Settings{Timing: c.timing(), TwoNodes: twoNodes, KillAfter: killAfter}
@@ -111,7 +117,7 @@ func (c *command) start() {
 }
 
 func (c *command) expect() {
-	switch oneOf(c, "recovery", "moved", "readmitted", "tainted", "running", "stopped", "killed", "restarted", "resumed", "forgiven",
+	switch oneOf(c, "recovery", "moved", "evicted", "readmitted", "tainted", "running", "stopped", "killed", "restarted", "resumed", "forgiven",
 		"no-fence", "no-mass-fence", "no-release", "no-harm", "no-taint", "anything") {
 	case "recovery":
 		c.expectRecovery()
@@ -119,6 +125,12 @@ func (c *command) expect() {
 		if nodes := c.group(); c.err == nil {
 			c.expectMoved(nodes)
 		}
+	case "evicted":
+		c.withPod(c.word(), func(p *pod) {
+			if !p.object.terminating {
+				c.fail(ErrNoFailover, "the eviction of %s is held back", p.uid)
+			}
+		})
 	case "readmitted":
 		c.each(func(n *node) {
 			if n.object.marks.Tainted {
@@ -208,8 +220,7 @@ func (c *command) controller() {
 // heal ends every fault, and puts back the settings that keep a node disarmed.
 func (w *world) heal() {
 	w.net = network{spare: w.net.spare}
-	w.apiUp()
-	w.uninstalled, w.api.webhook = false, webhookOff
+	w.api.down, w.uninstalled, w.api.webhook = false, false, webhookOff
 	for _, l := range w.workloads {
 		l.linkEnds = 0
 	}
@@ -219,23 +230,20 @@ func (w *world) heal() {
 	}
 	for _, n := range w.nodes {
 		n.access, n.disk.state, n.watchLag, n.crashing = accessOK, diskOK, 0, false
-		n.kubelet.stopped, n.kubelet.watch.lag = false, 0
+		n.kubelet.stopped, n.kubelet.unheard, n.kubelet.watch.lag = false, false, 0
 		n.noImage, n.suspended, n.requested = false, false, false
 		n.tellAgent()
 		n.setFault("")
 		n.setStuck(false)
 		n.setStorageHangs(false)
+		if n.shuttingDown {
+			n.powerOff()
+		}
 		n.powerOn()
 		n.configure(func(s *core.Settings) { s.DryRun = false })
 		if a := n.agent; a != nil && a.hung {
 			a.resume()
 		}
-	}
-}
-
-func (w *world) apiUp() {
-	if w.api.down {
-		w.api.down, w.api.upAt = false, w.now
 	}
 }
 

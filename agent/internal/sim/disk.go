@@ -14,13 +14,15 @@ const (
 type disk struct {
 	stored *core.Stored
 	state  diskState
+	// used means that an agent has tried to store something. It outlives the loss of the state file.
+	used bool
 }
 
 // save writes the state file. One that fails, or whose agent dies, may have
 // reached the disk all the same.
 func (a *agent) save(state core.Stored) {
 	w, d := a.w, &a.node.disk
-	a.saving = &state
+	a.saving, d.used = &state, true
 	if w.audit != nil {
 		w.audit.Stored(state)
 	}

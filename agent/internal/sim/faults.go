@@ -65,7 +65,7 @@ func (c *command) breakNetwork(verb string) bool {
 		case c.flag("down"):
 			c.api.down = true
 		case c.flag("up"):
-			c.apiUp()
+			c.api.down = false
 		default:
 			path := c.access()
 			c.each(func(n *node) { n.access = path })
@@ -94,6 +94,8 @@ func (c *command) breakNode(verb string) bool {
 		})
 	case "hang":
 		c.eachAgent(func(a *agent) { a.hung = true })
+	case "stop":
+		c.eachAgent(func(a *agent) { a.hung, a.node.guard.stopped, a.node.guard.wasStopped = true, true, true })
 	case "wake":
 		c.eachAgent((*agent).resume)
 	case "disk":
@@ -125,11 +127,15 @@ func (c *command) breakNode(verb string) bool {
 		c.each(func(n *node) { n.noImage = true })
 	case "power-off":
 		c.each((*node).powerOff)
+	case "shut-down":
+		c.each((*node).shutDown)
+	case "no-boot-hold":
+		c.each(func(n *node) { n.noBootHold = true })
 	case "power-on":
 		c.each((*node).powerOn)
 	case "kubelet":
-		stop := oneOf(c, "stop", "start") == "stop"
-		c.each(func(n *node) { n.kubelet.stopped = stop })
+		how := oneOf(c, "stop", "start", "unheard")
+		c.each(func(n *node) { n.kubelet.stopped, n.kubelet.unheard = how == "stop", how == "unheard" })
 	case "lag":
 		who, d := oneOf(c, "agent", "kubelet"), c.duration()
 		c.each(func(n *node) {
@@ -156,6 +162,21 @@ func (c *command) ask(change func(*node)) {
 			n.tellAgent()
 		}
 	})
+}
+
+// restore includes the one step that picket adds to the procedure, unless the line says "carelessly".
+func (c *command) restore(verb string) {
+	careless := c.flag("carelessly")
+	if c.api.backup == nil || !c.api.down {
+		c.reject(verb)
+		return
+	}
+	c.api.backup()
+	for _, n := range c.nodes {
+		if !careless {
+			n.object.lease = nil
+		}
+	}
 }
 
 // administer does what operators do. What needs the API does nothing while that is down.
@@ -225,11 +246,9 @@ func (c *command) administer(verb string) bool {
 	case "backup":
 		c.takeBackup()
 	case "restore":
-		if c.api.backup == nil || !c.api.down {
-			c.reject(verb)
-		} else {
-			c.api.backup()
-		}
+		c.restore(verb)
+	case "taint-manager":
+		c.each(c.evictFrom)
 	case "mode":
 		name, mode := c.word(), c.mode()
 		c.withPod(name, func(p *pod) {

@@ -108,7 +108,7 @@ func (a *author) cluster(least int) {
 		profile = "brisk"
 	}
 	a.timing, a.victim = profiles[profile], a.anyNode()
-	options := " assuming"
+	options := " attended"
 	if a.size == 2 {
 		options += " two-nodes"
 	}
@@ -122,9 +122,9 @@ func (a *author) cluster(least int) {
 	if a.oneIn(4) {
 		a.line("systemd %s", pick(a, "all", a.victim))
 	}
-	a.line("pod a %s%s", a.victim, pick(a, "", "", " fence", " probed"))
+	a.line("pod a %s%s", a.victim, pick(a, "", "", " fence", " probed", " tolerant"))
 	a.line("pod b %s %s%s", a.victim, a.mode(), pick(a, "", " volume", " volume", " share", " disk"))
-	a.line("pod c %s %s%s", pick(a, a.victim, a.anyNode()), a.mode(), pick(a, "", " volume", " share", " opaque", " bare", " tied", " tied disk"))
+	a.line("pod c %s %s%s", pick(a, a.victim, a.anyNode()), a.mode(), pick(a, "", " volume", " share", " opaque", " bare", " tied", " tied disk", " own-runtime", " stray"))
 	a.line("start")
 }
 
@@ -145,7 +145,7 @@ func (a *author) failover() {
 		a.line("run %v", 3*a.timing.Term)
 		a.line("expect recovery")
 	}
-	fault := pick(a, "isolate", "isolate", "split", "api cut", "api mute", "kubelet stop", "power-off", "hang", "drop all", "request")
+	fault := pick(a, "isolate", "isolate", "split", "api cut", "api mute", "kubelet stop", "power-off", "shut-down", "hang", "drop all", "request")
 	if fault == "isolate" && a.oneIn(4) {
 		a.line("webhook slow")
 	}

@@ -20,6 +20,8 @@ type guard struct {
 	// fired means that the guard has fenced, and the agent does not know yet.
 	fired   bool
 	alarmAt time.Duration
+	// stopped means that the guard gets no time to run, and wasStopped that it has not always had.
+	stopped, wasStopped bool
 	// pod is that of the last agent, which a stand-in inherits.
 	pod     *pod
 	crashes []time.Duration
@@ -29,7 +31,7 @@ type guard struct {
 // sure that the guard wakes by then.
 func (n *node) watchDeadline() {
 	g, w := &n.guard, n.w
-	if !g.post.Armed || g.post.Fenced || g.fired {
+	if !g.post.Armed || g.post.Fenced || g.fired || g.stopped {
 		return
 	}
 	if n.clock.read(w.now) >= g.post.Deadline {
@@ -43,6 +45,17 @@ func (n *node) watchDeadline() {
 		g.alarmAt = at
 		w.agenda.push(at, n.watchDeadline)
 	}
+}
+
+// gated reports whether the kernel keeps all of a pod that runs on from leaving the node. The
+// checks allow for that only where the guard was stopped, so that it hides no late fence.
+func (p *pod) gated() bool {
+	n, g := p.node, &p.node.guard
+	closed := g.post.Fenced || g.post.Armed && n.clock.read(n.w.now) >= g.post.Deadline
+	// A closed gate forgets no volume before its seal is in force.
+	listed := slices.Contains(g.onExpiry.Sealed, p.uid) || p.started && actionIn(g.onExpiry, p) == core.Discard
+	onlyPackets := p.storage() == "" || p.storage().sealable() && listed
+	return g.wasStopped && closed && onlyPackets && actionIn(g.onExpiry, p) != core.Run
 }
 
 // replaceAgent starts a stand-in if the node needs an agent and has none. systemd also starts a real one.
@@ -80,14 +93,16 @@ type fence struct {
 	storageHangs bool
 }
 
-func (f *fence) action(p *pod) core.Action {
+func (f *fence) action(p *pod) core.Action { return actionIn(f.order, p) }
+
+func actionIn(order core.Order, p *pod) core.Action {
 	if p.workload == nil {
 		return core.Run
 	}
-	if action, ok := f.order.Pods[p.uid]; ok {
+	if action, ok := order.Pods[p.uid]; ok {
 		return action
 	}
-	return f.order.Others
+	return order.Others
 }
 
 func (f *fence) enforce(n *node, order core.Order, author *agent) {
@@ -119,6 +134,7 @@ func (f *fence) pass(n *node) {
 			continue
 		}
 		switch action := f.action(p); {
+		case p.strays():
 		case action == core.Run && p.process == paused:
 			p.run("thaws")
 		case action == core.Pause && p.process == running:
@@ -132,6 +148,7 @@ func (f *fence) pass(n *node) {
 			f.guardVolume(p, &progress)
 			p.survey(progress.Survey)
 		}
+		p.surveyRuntime(progress.Survey)
 		progress.Present = append(progress.Present, p.uid)
 		if p.spent {
 			progress.Spent = append(progress.Spent, p.uid)

@@ -14,8 +14,6 @@ type inspection struct {
 	node    *node
 	view    *view
 	look    core.Look
-	// restores is how many there had been when the look began.
-	restores int
 
 	facts       core.Facts
 	nodeVersion string
@@ -63,7 +61,7 @@ func (s *inspection) readNode() {
 			return core.Missing
 		}
 		s.nodeVersion = n.object.version
-		s.facts.Node = core.NodeFacts{UID: n.object.uid, BootID: n.object.bootID, Marks: n.object.marks, ReportsFirst: true}
+		s.facts.Node = core.NodeFacts{UID: n.object.uid, BootID: n.object.bootID, Marks: n.object.marks, Room: n.object.room, ReportsFirst: true}
 		for _, p := range n.pods {
 			if p.object.attached {
 				s.facts.Node.Attached = append(s.facts.Node.Attached, p.volumes()...)
@@ -105,7 +103,7 @@ func (s *inspection) decide() {
 		s.view.blocked = blocked
 		s.w.say(s.name, "releases nothing from %s: %s", s.node.name, blocked)
 	}
-	if s.plan.Marks == s.facts.Node.Marks {
+	if s.plan.Marks == s.facts.Node.Marks && !s.plan.ShrinksRoom(s.facts) {
 		s.write()
 		return
 	}
@@ -121,7 +119,7 @@ func (s *inspection) decide() {
 		if s.plan.Marks.Tainted && s.w.noTaint {
 			s.w.fail(ErrMassFence, "%s is tainted", s.node.name)
 		}
-		o.marks, o.version, s.node.taintedIn = s.plan.Marks, s.w.unique(""), s.facts.Node.BootID
+		o.marks, o.room, o.version = s.plan.Marks, s.plan.Room, s.w.unique("")
 		s.node.detach()
 		s.w.changed(s.node)
 		return core.OK
@@ -139,7 +137,7 @@ func (s *inspection) write() {
 			if s.facts.Lease.State != core.Revoked {
 				s.w.say(s.name, "revokes %s, listing %v", s.node.name, releasedUIDs(s.plan.Write))
 			}
-			s.w.checkRevoke(s.node, s.restores != s.w.api.restores)
+			s.w.checkRevoke(s.node)
 			s.node.tellAgent()
 		}
 		return outcome
@@ -157,7 +155,7 @@ func (s *inspection) delete() {
 		for _, p := range s.node.pods {
 			if p.uid == uid && p.object.exists {
 				s.w.say(s.name, "deletes %s", uid)
-				s.w.checkRelease(p, s.facts.Node.BootID)
+				s.w.checkRelease(p)
 				p.remove()
 			}
 		}

@@ -24,11 +24,6 @@ type node struct {
 	zone  string
 
 	object nodeObject
-	// rolledBack means that a restore has undone writes to the Lease or to the agent's
-	// pod, and the node has not written since.
-	rolledBack bool
-	// taintedIn is the boot that the replica which last marked the Node had read.
-	taintedIn core.BootID
 	// pods lists the pods that have ever been bound here.
 	pods []*pod
 
@@ -57,6 +52,9 @@ type node struct {
 	noImage bool
 	// systemd starts the agent at boot, before the kubelet. picket's pod on the node is then its anchor.
 	systemd bool
+	// noBootHold means that nothing of picket's can start before the kubelet.
+	noBootHold   bool
+	shuttingDown bool
 	// suspended and requested are what operators have asked of the node, in the API.
 	suspended, requested bool
 	// sent counts its heartbeats and replies.
@@ -68,9 +66,9 @@ type node struct {
 type kubelet struct {
 	stopped bool
 	watch   watch
-	// registered means that it has posted this boot's ID.
-	registered bool
-	renewedAt  time.Duration
+	// unheard means that its writes to its Node are refused. It reads, and starts pods, all the same.
+	unheard   bool
+	renewedAt time.Duration
 }
 
 func (n *node) join() {
@@ -90,9 +88,13 @@ func (n *node) powerOn() {
 		return
 	}
 	n.on, n.bootID, n.clock = true, core.BootID(n.w.unique("boot")), n.w.newClock()
-	n.kubelet.registered, n.kubelet.watch.behind = false, true
-	if n.systemd {
+	n.kubelet.watch.behind = true
+	switch {
+	case n.systemd:
 		n.startAgent(nil, false)
+	case n.disk.used && !n.noBootHold:
+		n.guard.order = core.BootOrder(n.disk.stored, core.Restraint{})
+		n.fence.enforce(n, n.guard.order, nil)
 	}
 }
 
@@ -101,14 +103,14 @@ func (n *node) powerOff() {
 	if n.agent != nil {
 		n.agent.end()
 	}
-	n.on, n.guard, n.fence = false, guard{}, fence{}
+	n.on, n.shuttingDown, n.guard, n.fence = false, false, guard{}, fence{}
 	for _, p := range n.pods {
 		p.halt("stops")
 		p.onNode = onNode{}
 	}
 }
 
-func (n *node) kubeletUp() bool { return n.on && !n.kubelet.stopped }
+func (n *node) kubeletUp() bool { return n.on && !n.kubelet.stopped && !n.shuttingDown }
 
 func (n *node) kubeletConnected() bool { return n.kubeletUp() && n.w.reaches(n.access) }
 
@@ -116,17 +118,20 @@ func (n *node) kubeletConnected() bool { return n.kubeletUp() && n.w.reaches(n.a
 func (n *node) tick() {
 	w, k := n.w, &n.kubelet
 	if n.kubeletConnected() {
-		if o := &n.object; o.uid != n.uid || o.bootID != n.bootID {
+		if o := &n.object; !k.unheard && (o.uid != n.uid || o.bootID != n.bootID) {
 			if o.uid != n.uid {
 				*o = nodeObject{uid: n.uid}
 			}
 			o.bootID, o.version = n.bootID, w.unique("")
 			w.changed(n)
 		}
-		k.registered = true
 		if w.now-k.renewedAt >= kubeletRenewal || n.object.renewed == "" {
 			// The version follows the wall clock, so the core must do no more than compare it.
 			k.renewedAt, n.object.renewed = w.now, strconv.FormatInt(int64(w.now+n.wall), 10)
+			if o := &n.object; o.marks.Full && !k.unheard {
+				o.marks.Full, o.version = false, w.unique("")
+				w.changed(n)
+			}
 		}
 		n.follow()
 	}
@@ -155,7 +160,7 @@ func (n *node) tellAgent() {
 
 // follow is the kubelet's watch of its pods.
 func (n *node) follow() {
-	if !n.kubelet.watch.due() || !n.kubelet.registered || !n.kubeletConnected() {
+	if !n.kubelet.watch.due() || n.object.uid != n.uid || !n.kubeletConnected() {
 		return
 	}
 	boot, view := n.bootID, make([]podObject, len(n.pods))
@@ -198,7 +203,7 @@ func (n *node) syncPods() {
 func (n *node) start(p *pod) {
 	// A kubelet mounts an attachable volume only once the API has its claim.
 	if p.storage().attachable() && !p.present {
-		if p.object.inUse = p.object.inUse || n.kubeletConnected(); !p.object.inUse {
+		if p.object.inUse = p.object.inUse || n.kubeletConnected() && !n.kubelet.unheard; !p.object.inUse {
 			return
 		}
 	}

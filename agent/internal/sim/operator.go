@@ -8,11 +8,10 @@ import (
 
 // powerOffRelease is one run of `picket release`. It drives core.PowerOffCheck as the real command does.
 type powerOffRelease struct {
-	w        *world
-	node     *node
-	clock    clock
-	check    *core.PowerOffCheck
-	restores int
+	w     *world
+	node  *node
+	clock clock
+	check *core.PowerOffCheck
 }
 
 var objections = map[core.ObjectionKind]string{
@@ -22,7 +21,7 @@ var objections = map[core.ObjectionKind]string{
 }
 
 func (w *world) releasePoweredOff(n *node) {
-	(&powerOffRelease{w: w, node: n, clock: w.newClock(), restores: w.api.restores}).sight()
+	(&powerOffRelease{w: w, node: n, clock: w.newClock()}).sight()
 }
 
 // request makes one request. Any failure but a conflict ends the command.
@@ -83,7 +82,7 @@ func (r *powerOffRelease) decide(began core.Instant, s core.Sighting) {
 			outcome := w.writeLease(n, *write)
 			if outcome == core.OK {
 				w.say("op", "revokes %s", n.name)
-				w.checkRevoke(n, r.restores != w.api.restores)
+				w.checkRevoke(n)
 				n.tellAgent()
 			}
 			return outcome

@@ -3,7 +3,7 @@ package sim
 // oddOneOut stands for the rules of that section, which have no numbers.
 const (
 	oddOneOut = 0
-	lastRule  = 22
+	lastRule  = 26
 )
 
 // mutant breaks one rule of docs/protocol.md, or one part of it.
@@ -88,7 +88,42 @@ var mutants = []mutant{
 		in("release.go", "lease.BootID != f.Node.BootID", "!BROKEN && OLD"),
 	}},
 	{15, "no-boot-hold", "boot-hold", ErrOverlap, []patch{
-		in("boot.go", "rebooted && start.NoPods", "!BROKEN && OLD"),
+		in("boot.go", "rebooted && s.NoPods", "!BROKEN && OLD"),
+	}},
+	{15, "no-boot-hold-in-a-pod", "reboot-unannounced", ErrOverlap, []patch{
+		in("boot.go", `stored.Bond.Armed || stored.Fence != ""`, "!BROKEN && (OLD)"),
+	}},
+	{15, "no-boot-hold-without-the-state", "state-lost-and-rebooted", ErrOverlap, []patch{
+		in("agent.go", "start.Stored == nil && start.holdsBoot()", "OLD && !BROKEN"),
+	}},
+	{15, "any-grant-ends-the-boot-hold", "vouched-and-rebooted", ErrOverlap, []patch{
+		in("boot.go", "a.juriesAreWilling(now)", "(BROKEN || OLD)"),
+	}},
+	{18, "trust-every-runtime", "outside-cgroup", ErrOverlap, []patch{
+		in("pod.go", "p.HasVolume || p.OwnRuntime", "OLD && !BROKEN"),
+	}},
+	{18, "promise-a-runtime-unseen", "outside-cgroup", ErrOverlap, []patch{
+		in("volumes.go", "unproven := ", "unproven := !BROKEN && "),
+		in("volumes.go", "!slices.Contains(s.Outside, pod.UID)", "BROKEN || OLD"),
+	}},
+	{23, "finish-every-eviction", "majority-cut", ErrOverlap, []patch{
+		in("eviction.go", "covered := ", "covered := !BROKEN && "),
+	}},
+	{23, "finish-no-eviction", "majority-cut", ErrNoFailover, []patch{
+		in("eviction.go", "!e.Sole ||", "!BROKEN && OLD"),
+	}},
+	{24, "disarm-at-a-shutdown", "poweroff", ErrNoFailover, []patch{
+		in("shutdown.go", "return a.offer.Armed &&", "return !BROKEN && a.offer.Armed &&"),
+	}},
+	{24, "fence-before-the-pods-end", "poweroff", ErrMassFence, []patch{
+		in("shutdown.go", "if a.life.departure.drained &&", "if (a.life.departure.drained || BROKEN && a.leavesPods()) &&"),
+	}},
+	{25, "leave-room", "tolerant-pod", ErrNoFailover, []patch{
+		in("release.go", "p.fill(f)", "if !BROKEN { OLD }"),
+	}},
+	// The core only names the deadline and the pods. The caller is who has the kernel keep to them.
+	{26, "no-kernel-deadline", "all-stopped", ErrOverlap, []patch{
+		{"guard.go", "return g.wasStopped &&", "return !BROKEN && g.wasStopped &&"},
 	}},
 	{15, "ignore-the-agents-pod", "agent-stands-down", ErrOverlap, []patch{
 		in("release.go", "func (f Facts) running(uid PodUID) bool {", "OLD; if BROKEN { return true }"),
@@ -140,7 +175,7 @@ var mutants = []mutant{
 		in("juror.go", "if restoredAt != 0 {", "if !BROKEN && restoredAt != 0 {"),
 	}},
 	{18, "release-what-is-not-listed", "unknown-volume", ErrOverlap, []patch{
-		in("release.go", "return !pod.HasVolume ||", "return BROKEN || !pod.HasVolume ||"),
+		in("release.go", "return !pod.needsPromise() ||", "return BROKEN || !pod.needsPromise() ||"),
 	}},
 	{18, "list-what-cannot-be-fenced", "one-bad-volume", ErrOverlap, []patch{
 		in("volumes.go", `if reason != "" &&`, `if !BROKEN && reason != "" &&`),

@@ -16,6 +16,9 @@ type workload struct {
 	storage storage
 	// A bare workload's pod has no owner.
 	bare bool
+	// A sole workload wants a single copy, and a tolerant one's pods ignore every taint.
+	sole, tolerant bool
+	runtime        runtimeClass
 	// home is the only node on which it can run, if there is one. tied means that its pods say so.
 	home       *node
 	tied       bool
@@ -26,12 +29,25 @@ type workload struct {
 	pods     []*pod
 }
 
+// runtimeClass is empty for the node's default runtime.
+type runtimeClass string
+
+const (
+	ownRuntime runtimeClass = "own-runtime"
+	// strayRuntime runs its pods outside their cgroups.
+	strayRuntime runtimeClass = "stray"
+)
+
+func (p *pod) strays() bool { return p.workload != nil && p.workload.runtime == strayRuntime }
+
 // podObject is a pod as the API holds it.
 type podObject struct {
 	exists, terminating bool
 	mode                core.Mode
 	// attached means that the Node's status lists its volume, and inUse that the kubelet has claimed it there.
 	attached, inUse bool
+	// evicting means that the taint manager has tried to delete it.
+	evicting bool
 }
 
 type processState uint8
@@ -77,7 +93,7 @@ func (p *pod) facts() core.Pod {
 	facts := core.Pod{UID: p.uid, Mode: p.object.mode, Pinned: p.workload == nil, Owned: true}
 	if l := p.workload; l != nil {
 		facts.Owned, facts.Priority, facts.HasVolume = !l.bare, l.priority, l.storage != ""
-		facts.Tied, facts.PauseLimit = l.tied, l.pauseLimit
+		facts.Tied, facts.PauseLimit, facts.OwnRuntime = l.tied, l.pauseLimit, l.runtime != ""
 	}
 	return facts
 }
@@ -96,7 +112,7 @@ func (p *pod) run(how string) {
 		p.starts, p.outlived = p.starts+1, false
 	}
 	p.process, p.queued = running, p.storage() != ""
-	if p.queued && !p.started {
+	if (p.queued || p.workload.runtime != "") && !p.started {
 		p.started = true
 		p.node.fence.report(p.node)
 	}
@@ -177,7 +193,7 @@ func (n *node) detach() {
 	for _, p := range n.pods {
 		if forced && p.workload != nil && p.object.exists && p.object.terminating {
 			n.w.say("k8s", "deletes %s, as %s is out of service", p.uid, n.name)
-			n.w.checkRelease(p, n.taintedIn)
+			n.w.checkRelease(p)
 			p.remove()
 		}
 		if p.object.attached && !p.object.exists && (forced || !p.present && n.kubeletConnected()) {
@@ -191,7 +207,7 @@ func (w *world) roomNeeded() bool {
 	return w.fleet == nil && slices.ContainsFunc(w.workloads, func(l *workload) bool { return l.current() == nil && w.schedule(l) == nil })
 }
 
-// schedule picks the untainted node with the fewest pods.
+// schedule picks the node with the fewest pods, of those that take the workload's.
 func (w *world) schedule(l *workload) *node {
 	if w.fleet != nil {
 		return w.fleet.schedule()
@@ -199,7 +215,9 @@ func (w *world) schedule(l *workload) *node {
 	var best *node
 	for _, n := range w.nodes {
 		fits := l.home == nil || l.home == n
-		if fits && n.object.uid != "" && !n.object.marks.Tainted && (best == nil || len(n.bound()) < len(best.bound())) {
+		full := n.object.marks.Full && len(n.bound()) >= n.object.room
+		takes := n.object.uid != "" && !full && (l.tolerant || !n.object.marks.Tainted)
+		if fits && takes && (best == nil || len(n.bound()) < len(best.bound())) {
 			best = n
 		}
 	}

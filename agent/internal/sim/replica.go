@@ -87,6 +87,7 @@ func (r *replica) tick() {
 		r.core.Contact(r.now())
 		r.w.load.replicas.add(r.w.now, 1)
 		r.follow()
+		r.reviewEvictions()
 	}
 	r.review()
 }
@@ -144,5 +145,5 @@ func (r *replica) review() {
 
 func (r *replica) inspect(look core.Look) {
 	n := r.w.node(look.Node)
-	(&inspection{replica: r, process: r.core, node: n, view: &r.views[n.index], look: look, restores: r.w.api.restores}).readNode()
+	(&inspection{replica: r, process: r.core, node: n, view: &r.views[n.index], look: look}).readNode()
 }

@@ -81,7 +81,7 @@ func (a *author) shared() {
 			a.line("backup")
 			a.wait(2 * t.Renewal)
 			a.line("api down")
-			a.line("restore")
+			a.line("%s", pick(a, "restore", "restore carelessly"))
 		}
 		a.wait(4 * t.Grace)
 		a.line("heal")

@@ -42,7 +42,7 @@ func (p *pod) storage() storage {
 // writeBack lets a stopped pod's queued writes arrive, if anything lets them. The server shuts nobody out.
 func (p *pod) writeBack() {
 	reachable := p.storage() == directDisk || p.node.access != accessCut
-	if p.queued && p.process != running && reachable && !p.sealed {
+	if p.queued && p.process != running && reachable && !p.sealed && !p.gated() {
 		p.queued = false
 		p.node.w.checkWrite(p)
 	}
@@ -65,9 +65,20 @@ func (p *pod) survey(into *core.Survey) {
 	case opaque:
 		v.Direct, v.Stalls, v.Obstacle = true, nil, core.ReasonUnknownTransport
 	}
-	if into.Volumes = append(into.Volumes, v); p.started {
-		into.Started = append(into.Started, p.uid)
+	into.Volumes = append(into.Volumes, v)
+}
+
+// surveyRuntime says whether the pod has started, and where its runtime runs it.
+func (p *pod) surveyRuntime(into *core.Survey) {
+	switch {
+	case !p.started:
+		return
+	case p.strays():
+		into.Outside = append(into.Outside, p.uid)
+	case p.workload.runtime == ownRuntime:
+		into.Inside = append(into.Inside, p.uid)
 	}
+	into.Started = append(into.Started, p.uid)
 }
 
 // guardVolume does to a pod's volume what the real fence does, and adds that to the account.

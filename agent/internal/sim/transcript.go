@@ -32,6 +32,8 @@ func (w *world) tellMarks(who core.NodeName, n *node, marks core.Marks) {
 		w.say(who, "readmits %s", n.name)
 	case marks.OutOfService != old.OutOfService:
 		w.say(who, "sets out-of-service on %s to %t", n.name, marks.OutOfService)
+	case marks.Full != old.Full:
+		w.detail(who, "sets %s to be full: %t", n.name, marks.Full)
 	case old.Tainted:
 		w.detail(who, "changes the reason on %s to %s", n.name, marks.Partitioned)
 	default:

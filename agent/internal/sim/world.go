@@ -49,6 +49,8 @@ type world struct {
 	rightsUntil time.Duration
 	// linked means that some workload depends on a link.
 	linked bool
+	// evicting means that the taint manager has been at work.
+	evicting bool
 	// lazy agents skip the Step after a packet while their permit is fresh.
 	lazy bool
 	// fleet is nil in a scripted cluster.

@@ -1,0 +1,75 @@
+package core
+
+import (
+	"slices"
+	"time"
+)
+
+// This file moves the pods of a machine that shuts down (rule 24). The node stays armed, so
+// whatever goes wrong from here on ends as a pulled plug does.
+
+// farewellTimeout is how long an agent that has fenced for a shutdown waits for the release.
+// Its pod ends with it, and nothing is released after that (rule 15).
+const farewellTimeout = 5 * time.Second
+
+// departure is what a stopping agent knows of its machine's fate.
+type departure struct {
+	// asked and answered are about Output.ReadMachine, and shutdown is the answer.
+	asked, answered, shutdown bool
+	// draining and drained are about Output.Drain.
+	draining, drained bool
+}
+
+// ReadMachine answers Output.ReadMachine. A machine that cannot say is not shutting down.
+func (a *Agent) ReadMachine(shutdown bool) {
+	d := &a.life.departure
+	d.answered, d.shutdown = true, shutdown
+	if shutdown {
+		a.emit(Event{Kind: EventShutdown})
+	}
+}
+
+// Drained answers Output.Drain.
+func (a *Agent) Drained() { a.life.departure.drained = true }
+
+// leavesPods reports whether the machine is shutting down under pods that a release would move.
+func (a *Agent) leavesPods() bool {
+	toMove := func(p Pod) bool { return p.releasable() && !p.Finished }
+	return a.life.departure.shutdown && slices.ContainsFunc(a.orders.pods, toMove)
+}
+
+// staysArmedToTheEnd reports whether a stopping agent must not disarm, or not yet.
+func (a *Agent) staysArmedToTheEnd() bool {
+	return a.offer.Armed && (!a.life.departure.answered || a.leavesPods())
+}
+
+// fenceForShutdown fences the node once its pods have ended by themselves.
+func (a *Agent) fenceForShutdown(now Instant) {
+	if a.life.departure.drained && a.bond.Armed && a.standDown == "" {
+		a.startFence(now, ReasonShutdown)
+	}
+}
+
+// askAboutShutdown makes the two requests, each once.
+func (a *Agent) askAboutShutdown(out *Output) {
+	d := &a.life.departure
+	if a.life.stopping && !d.asked {
+		d.asked, out.ReadMachine = true, true
+	}
+	if d.draining || !a.onPermit() || !a.leavesPods() {
+		return
+	}
+	d.draining, out.Drain = true, []PodUID{}
+	for _, pod := range a.orders.pods {
+		if a.orders.onExpiry.action(pod.UID) != Run {
+			out.Drain = append(out.Drain, pod.UID)
+		}
+	}
+}
+
+// awaitsRelease reports whether a fenced agent should stay for its pods' release.
+func (a *Agent) awaitsRelease(now Instant) bool {
+	lease := &a.own.lease
+	done := lease.State == Revoked && !slices.ContainsFunc(lease.Released, func(p ReleasedPod) bool { return !p.Deleted })
+	return a.fence.reason == ReasonShutdown && !done && now.Since(a.fence.since) < farewellTimeout
+}
