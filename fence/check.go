@@ -85,5 +85,12 @@ func (f *Fence) checkRuntime(ctx context.Context, pods []cgroups.Pod) error {
 	if len(running) > 0 && !session.Runs(running) {
 		return fmt.Errorf("wrong socket: the containerd at %s runs none of this node's pods", session.Socket)
 	}
+	// The report has the result when Check returns, so that a node does not arm before it knows.
+	f.placed.judge(ctx, session)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.ctx.Err() == nil {
+		f.pass(false)
+	}
 	return nil
 }

@@ -38,6 +38,8 @@ type Config struct {
 	// seal onto its queued writes. A process that has stalled may hold an order that a fence has
 	// overtaken. With nil, a seal opens only once its queue has been failed.
 	MayOpen func(serial uint64) bool
+	// Deadline has the Fence gather what a [Deadline] needs.
+	Deadline bool
 	// Logger may be nil.
 	Logger *slog.Logger
 }
@@ -52,7 +54,9 @@ type Fence struct {
 	changed signal
 	stopped chan struct{}
 	report  atomic.Pointer[Report]
+	ground  atomic.Pointer[ground]
 	names   *names
+	placed  *placement
 	cutter  *cutter
 	reaper  *reaper
 	volumes *volumes.Keeper
@@ -83,7 +87,8 @@ func New(cfg Config) (*Fence, error) {
 	f.report.Store(&Report{})
 	f.names = newNames(f.ctx, cfg.HostRoot, f.wake)
 	f.cutter = newCutter(f.ctx, cfg, f.wake)
-	f.reaper = newReaper(f.ctx, cfg, f.names, f.wake)
+	f.placed = &placement{cgroups: f.podCgroups, inside: map[string]bool{}}
+	f.reaper = newReaper(f.ctx, cfg, f.names, f.placed, f.wake)
 	f.volumes = volumes.NewKeeper(f.ctx, volumes.Config{HostRoot: cfg.HostRoot, RunDir: cfg.RunDir, Pods: f.podCgroups, MayOpen: cfg.MayOpen, Changed: f.wake.raise})
 	f.addrs = f.newAddressWatch()
 	f.awaitMounts()
@@ -116,8 +121,21 @@ func (f *Fence) Enforce(order Order) {
 func (f *Fence) Report() Report {
 	r := *f.report.Load()
 	r.Problems, r.Present, r.Spent = slices.Clone(r.Problems), slices.Clone(r.Present), slices.Clone(r.Spent)
+	r.Inside, r.Outside = slices.Clone(r.Inside), slices.Clone(r.Outside)
 	r.Unsafe, r.Sealed, r.Stuck = slices.Clone(r.Unsafe), slices.Clone(r.Sealed), slices.Clone(r.Stuck)
 	return r
+}
+
+// AnyRuns reports whether one of the pods has a task, or may have.
+func (f *Fence) AnyRuns(uids []PodUID) bool {
+	pods := f.podCgroups()
+	return slices.ContainsFunc(uids, func(uid PodUID) bool {
+		if pods[string(uid)] == nil {
+			return false
+		}
+		tasks, err := pods[string(uid)].Tasks()
+		return len(tasks) > 0 || err != nil
+	})
 }
 
 // Changed is signalled when the report changes. It serves one receiver.

@@ -58,6 +58,9 @@ type Report struct {
 	Sealed []PodUID
 	// Stuck lists the volumes of discarded pods that stay sealed.
 	Stuck []StuckVolume
+	// Inside and Outside list the pods that the runtime has been found to run inside, and outside,
+	// their cgroups. Nothing in a Report vouches for one that is outside.
+	Inside, Outside []PodUID
 	// Survey is nil until the node's volumes have been traced. It must not be changed.
 	Survey *Survey
 }

@@ -44,7 +44,7 @@ func (f *Fence) pass(fresh bool) plan {
 	p := plan{dirs: inv.Parents, next: idleTick}
 	if err != nil {
 		report.Problems = append(report.Problems, err.Error())
-		report.Stopped = report.Stopped && !f.order.stopsAny()
+		report.Stopped = report.Stopped && !f.order.StopsAny()
 	}
 	if len(inv.Parents) == 0 || err != nil {
 		p.next = searchTick
@@ -66,7 +66,7 @@ func (f *Fence) pass(fresh bool) plan {
 	} else {
 		report.Serial = f.order.Serial
 		own := ""
-		if f.order.stopsAny() {
+		if f.order.StopsAny() {
 			p.next = holdTick
 			own = tree.Own(inv.Pods)
 		}
@@ -110,6 +110,10 @@ func (f *Fence) pass(fresh bool) plan {
 	report.Present, report.Spent, report.Unsafe = podSet(report.Present, mounts.Present), podSet(nil, mounts.Spent), podSet(nil, mounts.Unsafe)
 	report.Sealed = podSet(nil, mounts.Sealed)
 	report.Verified, report.Stuck, report.Survey = report.Stopped && len(report.Unsafe) == 0, mounts.Stuck, mounts.Survey
+	report.Inside, report.Outside = f.placed.sorted(present)
+	if err == nil {
+		f.survey(tree, inv, mounts)
+	}
 	f.publish(report)
 	return p
 }
@@ -148,7 +152,8 @@ func (f *Fence) publish(r Report) {
 	}
 }
 
-func (o *Order) stopsAny() bool {
+// StopsAny reports whether the order stops any pod, present or future.
+func (o Order) StopsAny() bool {
 	for _, action := range o.Pods {
 		if action != Run {
 			return true
@@ -166,12 +171,17 @@ func (f *Fence) actionFor(uid, own PodUID) (action Action, unnamed bool) {
 	if action, ok := f.order.Pods[uid]; ok {
 		return min(action, Discard), false
 	}
-	if f.order.Others == Run || !apiUID.MatchString(string(uid)) {
-		return Run, false
-	}
-	id, known := f.names.lookup(uid)
-	if known && (id.static || f.cfg.OwnNamespace != "" && id.namespace == f.cfg.OwnNamespace) {
+	// Asked first, so that a name which comes in between is not missed.
+	_, known := f.names.lookup(uid)
+	if f.order.Others == Run || f.untouchable(uid) {
 		return Run, false
 	}
 	return min(f.order.Others, Discard), !known && f.cfg.OwnNamespace != ""
+}
+
+// untouchable reports whether the pod is known to be static, or of picket's own namespace.
+func (f *Fence) untouchable(uid PodUID) bool {
+	id, known := f.names.lookup(uid)
+	own := known && f.cfg.OwnNamespace != "" && id.namespace == f.cfg.OwnNamespace
+	return !apiUID.MatchString(string(uid)) || id.static || own
 }

@@ -23,9 +23,10 @@ const (
 
 // reaper is step 3, and all else that talks to containerd. No verdict waits for it.
 type reaper struct {
-	cfg   Config
-	names *names
-	work  signal
+	cfg    Config
+	names  *names
+	placed *placement
+	work   signal
 
 	mu       sync.Mutex
 	present  map[string]bool
@@ -35,8 +36,8 @@ type reaper struct {
 	abort    context.CancelFunc
 }
 
-func newReaper(ctx context.Context, cfg Config, names *names, changed signal) *reaper {
-	r := &reaper{cfg: cfg, names: names, work: newSignal(), reaped: map[string]bool{}, abort: func() {}}
+func newReaper(ctx context.Context, cfg Config, names *names, placed *placement, changed signal) *reaper {
+	r := &reaper{cfg: cfg, names: names, placed: placed, work: newSignal(), reaped: map[string]bool{}, abort: func() {}}
 	go func() {
 		var again <-chan time.Time
 		wait := learnTick
@@ -110,11 +111,12 @@ func (r *reaper) round(ctx context.Context) (unreaped, unnamed bool) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	r.mu.Lock()
-	present, due := r.present, maps.Clone(r.killed)
+	present, killed, due := r.present, r.killed, maps.Clone(r.killed)
+	known := func() bool { return r.names.hasSandboxes(present) && r.placed.covers(present, killed) }
 	maps.DeleteFunc(due, func(uid string, _ bool) bool { return r.reaped[uid] })
 	r.abort = cancel
 	r.mu.Unlock()
-	if len(due) == 0 && r.names.hasSandboxes(present) {
+	if len(due) == 0 && known() {
 		return false, false
 	}
 
@@ -124,6 +126,7 @@ func (r *reaper) round(ctx context.Context) (unreaped, unnamed bool) {
 		defer session.Close()
 		r.names.learnSandboxes(session.Containers, present)
 		failed = session.Reap(ctx, due)
+		r.placed.judge(ctx, session)
 	}
 
 	r.mu.Lock()
@@ -142,5 +145,5 @@ func (r *reaper) round(ctx context.Context) (unreaped, unnamed bool) {
 	case len(due) > 0:
 		r.problems = []string{"not reaped: " + err.Error()}
 	}
-	return len(r.killed) > len(r.reaped), !r.names.hasSandboxes(present)
+	return len(r.killed) > len(r.reaped), !known()
 }

@@ -54,6 +54,8 @@ type Inventory struct {
 	Pods []Pod
 	// Parents are the folders in which the kubelet creates pod cgroups.
 	Parents []string
+	// Tops are the cgroups that hold all of those, relative to the root of each hierarchy.
+	Tops []string
 }
 
 // Scan lists the pod cgroups. With an error, it still returns those it found.
@@ -82,6 +84,9 @@ func (t Tree) Scan() (Inventory, error) {
 					walk(hierarchy, child, true)
 				}
 			case kubepodsName.MatchString(name):
+				if !slices.Contains(inv.Tops, child) {
+					inv.Tops = append(inv.Tops, child)
+				}
 				walk(hierarchy, child, true)
 			case strings.HasSuffix(name, ".slice") && name != "user.slice", dir == "" && !strings.Contains(name, "."):
 				walk(hierarchy, child, false)

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/picket-dev/picket/fence/internal/proc"
@@ -21,6 +22,8 @@ const (
 	diagUnsent = 60
 	diagInode  = 68
 	diagLen    = 72
+	// diagCgroup is the attribute INET_DIAG_CGROUP_ID.
+	diagCgroup = 21
 	// Offsets in a request.
 	requestFlags  = 6
 	requestStates = 20
@@ -43,8 +46,11 @@ type Connection struct {
 	Unsent bool
 	// Inbound means that a listener of this namespace has its local port.
 	Inbound bool
+	// Cgroup is the ID of the v2 cgroup in which it was made. Before Linux 5.8 it is zero.
+	Cgroup uint64
 
 	connecting bool
+	queued     uint32
 	id         []byte
 }
 
@@ -115,13 +121,25 @@ func parseConnection(net Net, entry []byte) Connection {
 		Established: entry[diagState] == tcpEstablished, connecting: entry[diagState] == tcpSynSent,
 	}
 	// The count includes a SYN, which carries nothing.
-	c.Unsent = !c.connecting && native.Uint32(entry[diagUnsent:]) > 0
+	c.queued = native.Uint32(entry[diagUnsent:])
+	c.Unsent = !c.connecting && c.queued > 0
+	attributes, _ := nl.ParseRouteAttr(entry[diagLen:]) // The kernel writes them whole.
+	for _, a := range attributes {
+		if a.Attr.Type == diagCgroup && len(a.Value) == 8 {
+			c.Cgroup = native.Uint64(a.Value)
+		}
+	}
 	return c
 }
 
-// abort destroys the socket that a dump described, with all that it holds. The
+// Abandoned reports whether the socket has been closed, and has more to send than its FIN.
+func (c Connection) Abandoned() bool {
+	return c.Inode == 0 && !c.Established && c.Unsent && c.queued > 1
+}
+
+// Abort destroys the socket that a dump described, with all that it holds. The
 // description includes the interface that it is bound to, and its cookie.
-func (n Nets) abort(c Connection) error {
+func (n Nets) Abort(c Connection) error {
 	s, err := n.dial(c.Net, unix.NETLINK_SOCK_DIAG)
 	if err != nil {
 		return err

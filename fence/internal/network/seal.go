@@ -225,7 +225,7 @@ func (n Nets) Purge(lanes []Lane) error {
 	}
 	var refusal error
 	for _, c := range found {
-		refusal = cmp.Or(refusal, n.abort(c))
+		refusal = cmp.Or(refusal, n.Abort(c))
 	}
 	left, err := n.Carried(lanes)
 	if i := slices.IndexFunc(left, func(c Connection) bool { return c.Unsent }); i >= 0 {

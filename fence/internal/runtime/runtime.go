@@ -132,6 +132,25 @@ func (s *Session) Runs(pods map[string]bool) bool {
 	return false
 }
 
+// Running returns the process of each of the pod's tasks that runs.
+func (s *Session) Running(ctx context.Context, pod string) (pids []int, err error) {
+	ctx, cancel := call(ctx)
+	defer cancel()
+	for _, c := range s.Containers {
+		if c.PodUID != pod {
+			continue
+		}
+		state, err := tasks.NewTasksClient(s.conn).Get(ctx, &tasks.GetRequest{ContainerID: c.ID})
+		if err != nil && status.Code(err) != codes.NotFound {
+			return pids, err
+		}
+		if process := state.GetProcess(); process.GetStatus() == task.Status_RUNNING {
+			pids = append(pids, int(process.GetPid()))
+		}
+	}
+	return pids, nil
+}
+
 // Close accepts a nil Session.
 func (s *Session) Close() {
 	if s != nil {

@@ -93,6 +93,9 @@ func (t *Tracer) watchClients(found *Transport) error {
 	}
 	for _, c := range own {
 		found.Ports = union(found.Ports, []uint16{c.Remote.Port()})
+		if c.Cgroup != 0 {
+			found.Cgroups = union(found.Cgroups, []uint64{c.Cgroup})
+		}
 	}
 	return nil
 }

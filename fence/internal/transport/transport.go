@@ -55,6 +55,8 @@ type Transport struct {
 	// Clients are the processes that speak to the server, and Ports those that they have called.
 	Clients []proc.Process `json:"clients,omitempty"`
 	Ports   []uint16       `json:"ports,omitempty"`
+	// Cgroups are those of their sockets, by ID.
+	Cgroups []uint64 `json:"cgroups,omitempty"`
 	// Owns lists the FUSE filesystems that show nothing but the volume's image. They
 	// are part of the volume, and not the host's, wherever they are mounted.
 	Owns []Device `json:"owns,omitempty"`
@@ -106,13 +108,15 @@ func (t Transport) With(other Transport) Transport {
 		Direct: t.Direct || other.Direct, managed: t.managed || other.managed, image: cmp.Or(t.image, other.image),
 		Queues: union(t.Queues, other.Queues), Lanes: union(t.Lanes, other.Lanes),
 		Clients: union(t.Clients, other.Clients), Ports: union(t.Ports, other.Ports), Owns: union(t.Owns, other.Owns),
+		Cgroups: union(t.Cgroups, other.Cgroups),
 	}
 }
 
 // Equal reports whether two transports have the same ways, in the same order.
 func (t Transport) Equal(other Transport) bool {
 	return t.Direct == other.Direct && slices.Equal(t.Queues, other.Queues) && slices.Equal(t.Lanes, other.Lanes) &&
-		slices.Equal(t.Clients, other.Clients) && slices.Equal(t.Ports, other.Ports) && slices.Equal(t.Owns, other.Owns)
+		slices.Equal(t.Clients, other.Clients) && slices.Equal(t.Ports, other.Ports) && slices.Equal(t.Owns, other.Owns) &&
+		slices.Equal(t.Cgroups, other.Cgroups)
 }
 
 // union keeps the order, and changes neither argument.

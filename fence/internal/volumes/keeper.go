@@ -63,6 +63,7 @@ type Status struct {
 	Present, Spent []string
 	// Survey is nil until the first is done.
 	Survey *Survey
+	Ways   []Way
 }
 
 // Config says where a Keeper finds things.

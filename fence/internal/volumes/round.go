@@ -34,8 +34,9 @@ func (k *Keeper) round() (again bool) {
 	var err error
 	if r.table, err = readTable(k.cfg.HostRoot); err == nil {
 		r.result = Status{Problems: slices.Concat(badSpent, badSeals), Present: r.table.pods}
-		r.identify()
+		latest := r.identify()
 		r.keepSeals(sealed)
+		r.result.Ways = r.ways(latest)
 		r.shutDown(spent)
 		r.result.Present = slices.Concat(r.result.Present, r.result.Spent)
 		slices.Sort(r.result.Problems)
@@ -59,8 +60,8 @@ func (k *Keeper) round() (again bool) {
 	return err != nil || r.active && (len(r.result.Sealed) > 0 || len(r.result.Unsafe) > 0)
 }
 
-// identify joins the table, which is fresh, with the latest survey, which may not be.
-func (r *round) identify() {
+// identify joins the table, which is fresh, with the latest survey, which may not be. It returns that survey.
+func (r *round) identify() *surveyed {
 	isPromised := func(fate Fate) bool { return fate.Sealed }
 	latest := r.surveyed.Load()
 	if latest == nil {
@@ -90,6 +91,7 @@ func (r *round) identify() {
 			r.findings[key] = f
 		}
 	}
+	return latest
 }
 
 // unsafe notes that a volume's queued writes are not kept from it.
