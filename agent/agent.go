@@ -7,13 +7,10 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"log/slog"
 	mathrand "math/rand/v2"
 	"net/netip"
 	"os"
-	"path/filepath"
-	"strings"
 
 	"github.com/picket-dev/picket/agent/internal/addon"
 	"github.com/picket-dev/picket/agent/internal/addon/link"
@@ -54,6 +51,9 @@ type Options struct {
 	// PlaceholderArgs make it wait for SIGTERM, and then exit with 0. An agent in a pod
 	// leaves such a process in its container's cgroup. Without them it stays there itself.
 	PlaceholderArgs []string
+	// BootHoldArgs make it call [RunBootHold]. An agent in a pod leaves a unit on its host that
+	// does so at each boot. Without them it leaves none.
+	BootHoldArgs []string
 	// StandIn marks an agent that the guard started in place of a dead one.
 	StandIn bool
 
@@ -101,11 +101,10 @@ func start(ctx context.Context, opts Options, log *slog.Logger) (n *node, inheri
 	if opts.Node == "" {
 		return nil, inherited, errors.New("the node has no name: set --node")
 	}
-	boot, err := os.ReadFile(filepath.Join(opts.HostRoot, "proc/sys/kernel/random/boot_id"))
+	bootID, err := readBootID(opts.HostRoot)
 	if err != nil {
-		return nil, inherited, fmt.Errorf("cannot see the host under %s; in a pod, set hostPID and add the capability SYS_PTRACE: %w", opts.HostRoot, err)
+		return nil, inherited, err
 	}
-	bootID := core.BootID(strings.TrimSpace(string(boot)))
 	p := &process{opts: opts, log: log, metrics: newMetrics(), inbox: make(chan news, 64), woken: make(chan struct{}, 1)}
 	diskErr := os.MkdirAll(opts.StateDir, 0o700)
 	cfg, configErr := loadSettings(p)
@@ -133,19 +132,22 @@ func start(ctx context.Context, opts Options, log *slog.Logger) (n *node, inheri
 
 	self := n.peers.self()
 	self.Node, self.BootID, self.AgentPod = p.name(), bootID, core.PodUID(opts.PodUID)
-	n.core = core.NewAgent(clock.Now(), core.Start{
-		Self: self, Settings: cfg.forCore(), Stored: stored, Held: n.enforcer.held(), NoPods: len(n.enforcer.present()) == 0,
+	first := core.Start{
+		Self: self, Settings: cfg.forCore(), Stored: stored, StateLost: stateLost(opts.StateDir, stored),
+		Held: n.enforcer.held(), NoPods: len(n.enforcer.present()) == 0,
 		Epoch: mathrand.Uint64(), Juror: core.JurorID(rand.Text()[:12]),
 		Guard:   core.Guard{Armed: inherited.Armed, Deadline: core.Instant(inherited.Deadline), Fenced: inherited.Fired},
 		StandIn: opts.StandIn, Crashes: inherited.Crashes, SilentSince: core.Instant(inherited.SilentSince), Handover: n.handover.stored,
-	})
+	}
+	n.core, n.host = core.NewAgent(clock.Now(), first), newHost(p, first)
 	n.core.SetFault(clock.Now(), core.ReasonDiskFailed, problemOf(diskErr))
 	n.core.SetFault(clock.Now(), core.ReasonBadConfig, problemOf(configErr))
 
 	host := addon.Agent{
 		Host: addon.Host{Namespace: opts.Namespace, Client: p.client, Events: p.events, Registry: p.metrics.registry, Log: log},
 		Node: p.name(), BootID: bootID, HostRoot: opts.HostRoot, RunDir: opts.RunDir, StandIn: opts.StandIn,
-		Present: n.enforcer.present, Wake: p.wake, IgnoreFile: p.ignoreFile,
+		BeforePods: first.NoPods || first.Held.Others != core.Run,
+		Present:    n.enforcer.present, Wake: p.wake, IgnoreFile: p.ignoreFile,
 	}
 	n.addons = []addon.InAgent{link.InAgent(host), requests.InAgent(host)}
 	log.Info("Started", "version", Version, "profile", cfg.Profile, "dryRun", cfg.DryRun,

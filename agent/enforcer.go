@@ -28,12 +28,21 @@ type backstop interface {
 	Close(clean bool) error
 }
 
-// enforcer carries out the core's orders for the pods, with its own fence and the guard behind it.
+// kernelDeadline stands behind agent and guard. *fence.Deadline documents it.
+type kernelDeadline interface {
+	Keep(fence.Permit)
+	Remove() error
+	Problem() error
+	Close()
+}
+
+// enforcer carries out the core's orders for the pods, with its own fence, and the guard and the kernel behind it.
 type enforcer struct {
 	*process
-	config *config.Config
-	guard  backstop
-	fence  *fence.Fence
+	config   *config.Config
+	guard    backstop
+	fence    *fence.Fence
+	deadline kernelDeadline
 	// These are the core's orders as last translated.
 	order, onExpiry, onLapse fence.Order
 	// next holds the order that the fence has yet to take up. Stopping a full node
@@ -45,6 +54,8 @@ type enforcer struct {
 	posted atomic.Pointer[posted]
 	// surveyed is the last survey that the core was given.
 	surveyed *fence.Survey
+	// inside and outside are what it was told with that of the pods' runtimes.
+	inside, outside []fence.PodUID
 }
 
 type posted struct {
@@ -86,6 +97,7 @@ func (e *enforcer) enforce() {
 func (e *enforcer) close() error {
 	close(e.next)
 	<-e.finished
+	e.deadline.Close()
 	return errors.Join(e.fence.Close(), e.guard.Close(true))
 }
 
@@ -95,7 +107,7 @@ func takeOver(ctx context.Context, p *process, cfg *config.Config) (e *enforcer,
 	e = &enforcer{process: p, config: cfg, next: make(chan fence.Order, 1), finished: make(chan struct{})}
 	e.fence, err = fence.New(fence.Config{
 		HostRoot: o.HostRoot, RunDir: o.RunDir, RuntimeSocket: cfg.RuntimeSocket, OwnNamespace: o.Namespace,
-		MayOpen: e.mayOpen, Logger: p.log,
+		MayOpen: e.mayOpen, Deadline: true, Logger: p.log,
 	})
 	if err != nil {
 		return nil, inherited, err
@@ -108,6 +120,7 @@ func takeOver(ctx context.Context, p *process, cfg *config.Config) (e *enforcer,
 	if err != nil {
 		return nil, inherited, errors.Join(err, e.fence.Close())
 	}
+	e.deadline = e.fence.Deadline()
 	go e.run()
 	e.guard.Want(!cfg.DryRun)
 	return e, inherited, nil
@@ -144,8 +157,18 @@ func (e *enforcer) post(out core.Output) (fired bool) {
 	})
 	if !fired {
 		e.posted.Store(&posted{out.Order.Serial, out.Guard})
+		e.keepDeadline(out.Guard)
 	}
 	return fired
+}
+
+// keepDeadline precedes every write of the step, so the Lease never promises what the kernel does not know.
+func (e *enforcer) keepDeadline(g core.Guard) {
+	if g.Armed {
+		e.deadline.Keep(fence.Permit{Until: time.Duration(g.Deadline), OnExpiry: e.onExpiry, Serial: e.order.Serial})
+	} else if err := e.deadline.Remove(); err != nil {
+		e.log.Error("Cannot take the deadline out of the kernel", "error", err)
+	}
 }
 
 var actions = map[core.Action]fence.Action{
@@ -191,7 +214,11 @@ func (e *enforcer) check(ctx context.Context) {
 		attempt, cancel := context.WithTimeout(ctx, checkTimeout)
 		err := e.fence.Check(attempt)
 		cancel()
-		e.tell(ctx, func(now core.Instant, c *core.Agent) { c.SetFault(now, core.ReasonFenceUnavailable, problemOf(err)) })
+		e.tell(ctx, func(now core.Instant, c *core.Agent) {
+			// The check has also found out where the runtime runs the pods.
+			c.SetProgress(now, e.progress())
+			c.SetFault(now, core.ReasonFenceUnavailable, problemOf(err))
+		})
 		if err == nil || !clock.Sleep(ctx, checkPause) {
 			return
 		}

@@ -18,7 +18,16 @@ type racingGuard struct {
 	fired bool
 	// onPost runs as a post arrives.
 	onPost func()
+	kernel recordedDeadline
 }
+
+// recordedDeadline notes what the kernel is told.
+type recordedDeadline struct {
+	kernelDeadline
+	told []fence.Permit
+}
+
+func (d *recordedDeadline) Keep(p fence.Permit) { d.told = append(d.told, p) }
 
 func (g *racingGuard) Post(p guard.Post) bool {
 	g.onPost()
@@ -33,7 +42,7 @@ func armedFor(left time.Duration, g *racingGuard) (*enforcer, *core.Agent) {
 	c := core.NewAgent(clock.Now(), core.Start{
 		Self: core.Self{Node: "n1"}, Settings: core.Settings{Timing: cfg.Timing}, Guard: core.Guard{Armed: true, Deadline: clock.Now().Add(left)},
 	})
-	return &enforcer{config: &cfg, guard: g, next: make(chan fence.Order, 1)}, c
+	return &enforcer{config: &cfg, guard: g, deadline: &g.kernel, next: make(chan fence.Order, 1)}, c
 }
 
 func TestGuardWinsARaceWithThePermit(t *testing.T) {
@@ -55,6 +64,9 @@ func TestGuardWinsARaceWithThePermit(t *testing.T) {
 	}
 	if order := <-e.next; !out.Guard.Fenced || g.fired || order.Others != fence.Discard {
 		t.Errorf("the guard is told %+v, and the fence %+v", out.Guard, order)
+	}
+	if told := g.kernel.told; len(told) != 1 || told[0].Until != 0 {
+		t.Errorf("the kernel is told %+v, and not only of the fence", told)
 	}
 	// The core has one request out at a time, and would wait for ever for one that was dropped.
 	if !slices.Contains(dispatched[0].Reads, "n1") {

@@ -15,8 +15,10 @@ const (
 	// stopFile says that the agent was to stop. It holds uninstallWord if all were.
 	stopFile      = "stopping"
 	uninstallWord = "uninstall.v1\n"
-	podFile       = "agent-pod.v1"
-	anchorFile    = "anchor.v1"
+	// shutdownFile says that the machine is shutting down.
+	shutdownFile = "shutdown.v1"
+	podFile      = "agent-pod.v1"
+	anchorFile   = "anchor.v1"
 )
 
 // handover keeps what this agent leaves for the next. The files are on a tmpfs, so the loop may write them.
@@ -34,8 +36,9 @@ func loadHandover(p *process) *handover {
 	pod, _ := read(podFile)
 	anchor, _ := read(anchorFile)
 	word, stopping := read(stopFile)
+	_, shutdown := read(shutdownFile)
 	return &handover{p, core.Handover{
-		Pod: core.PodUID(pod), Stopping: stopping, Uninstall: word == uninstallWord, Anchor: core.PodUID(strings.TrimSpace(anchor)),
+		Pod: core.PodUID(pod), Stopping: stopping, Uninstall: word == uninstallWord, Shutdown: shutdown, Anchor: core.PodUID(strings.TrimSpace(anchor)),
 	}}
 }
 
@@ -48,6 +51,9 @@ func (h *handover) store(next core.Handover) {
 			word = uninstallWord
 		}
 		h.replace(stopFile, next.Stopping, word)
+	}
+	if next.Shutdown != was.Shutdown {
+		h.replace(shutdownFile, next.Shutdown, "")
 	}
 	if next.Pod != was.Pod {
 		h.replace(podFile, true, string(next.Pod))

@@ -28,6 +28,7 @@ type node struct {
 	leases   *leases
 	peers    *peers
 	enforcer *enforcer
+	host     *host
 	handover *handover
 	reporter *reporter
 
@@ -50,7 +51,8 @@ func (n *node) run(signal context.Context, crashing bool) error {
 
 	stop := signal.Done()
 	timer := time.NewTimer(0)
-	for out := n.step(ctx); !out.Exit; out = n.step(ctx) {
+	out := n.step(ctx)
+	for ; !out.Exit; out = n.step(ctx) {
 		timer.Reset(out.Wake.Since(clock.Now()))
 		select {
 		case <-timer.C:
@@ -64,7 +66,7 @@ func (n *node) run(signal context.Context, crashing bool) error {
 		case <-n.enforcer.fence.Changed():
 			n.core.SetProgress(clock.Now(), n.enforcer.progress())
 		case <-stop:
-			n.log.Info("Asked to stop; disarming")
+			n.log.Info("Asked to stop")
 			n.core.Signal(clock.Now())
 			stop = nil
 		case <-n.enforcer.guard.Superseded():
@@ -73,15 +75,18 @@ func (n *node) run(signal context.Context, crashing bool) error {
 		}
 	}
 	n.log.Info("Stopped", "state", n.core.Status(clock.Now()).State)
+	n.host.leave(out, n.enforcer.order)
 	return n.close()
 }
 
 // step gives the core what has to be asked for each time, and carries out what it decides.
 func (n *node) step(ctx context.Context) core.Output {
 	now := clock.Now()
-	if !n.settings.DryRun {
+	guarded := !n.settings.DryRun && !n.core.Situation().Halting
+	if n.enforcer.guard.Want(guarded); guarded {
 		n.core.SetFault(now, core.ReasonGuardUnavailable, problemOf(n.enforcer.guard.Check()))
 	}
+	n.host.tellGaps(n.core, n.enforcer.deadline.Problem())
 	if asked := n.view.suspension; asked != nil {
 		n.core.SetSuspension(asked.at(time.Now()))
 	}
@@ -118,6 +123,12 @@ func (n *node) dispatch(ctx context.Context, out core.Output) {
 	if out.ReadInstall {
 		go readInstall(ctx, n.process, n.view.ownPod())
 	}
+	if out.ReadMachine {
+		go n.host.readMachine(ctx)
+	}
+	if out.Drain != nil {
+		go n.host.drain(ctx, n.enforcer.fence, out.Drain)
+	}
 	if out.Save != nil {
 		go saveState(ctx, n.process, *out.Save)
 	}
@@ -135,7 +146,10 @@ func (n *node) background(ctx context.Context, cfg config.Config, crashing bool)
 	go footprint.Economise(ctx)
 	go n.client.Run(ctx)
 	go n.reporter.serve(ctx, cfg.MetricsPort)
-	go n.enforcer.check(ctx)
+	go func() {
+		n.host.prepareBoot(ctx)
+		n.enforcer.check(ctx)
+	}()
 	go n.settings.watch(ctx, n.configChanged)
 	go n.peers.watchKeys(ctx)
 	go n.leases.watchRevoked(ctx)
@@ -144,7 +158,6 @@ func (n *node) background(ctx context.Context, cfg config.Config, crashing bool)
 
 func (n *node) configChanged() {
 	n.core.SetSettings(n.settings.forCore())
-	n.enforcer.guard.Want(!n.settings.DryRun)
 	n.view.classify(n.core)
 	n.peers.connect(n.core)
 }

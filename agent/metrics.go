@@ -51,6 +51,7 @@ func newMetrics() *metrics {
 	// A series that starts at zero lets increase() see the first fence.
 	for _, reason := range []core.Reason{
 		core.ReasonIsolated, core.ReasonStarved, core.ReasonRevoked, core.ReasonLeaseLost, core.ReasonMajorityLost, core.ReasonKubeletSilent,
+		core.ReasonShutdown,
 	} {
 		m.fences.WithLabelValues(string(reason))
 	}

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/picket-dev/picket/agent/internal/core"
@@ -20,8 +21,11 @@ func (e *enforcer) progress() core.Progress {
 	for _, stuck := range report.Stuck {
 		progress.Stuck = append(progress.Stuck, core.StuckVolume(stuck))
 	}
-	if report.Survey != e.surveyed {
-		e.surveyed, progress.Survey = report.Survey, translateSurvey(report.Survey)
+	same := report.Survey == e.surveyed && slices.Equal(report.Inside, e.inside) && slices.Equal(report.Outside, e.outside)
+	if report.Survey != nil && !same {
+		e.surveyed, e.inside, e.outside = report.Survey, report.Inside, report.Outside
+		progress.Survey = translateSurvey(report.Survey)
+		progress.Survey.Inside, progress.Survey.Outside = fromAPI(report.Inside), fromAPI(report.Outside)
 	}
 	return progress
 }

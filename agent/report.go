@@ -78,7 +78,7 @@ func (r *reporter) announce(e core.Event, status core.Status) {
 		level, message = slog.LevelInfo, fmt.Sprintf("Armed, with the jury %v", standing.Names(status.Jury))
 	case core.EventDisarmed:
 		message = "Disarmed: " + standing.Explain(e.Reason, status.Detail)
-		if e.Reason == core.ReasonStarting || e.Reason == core.ReasonStopped || e.Reason == core.ReasonDryRun {
+		if e.Reason == core.ReasonStarting || e.Reason == core.ReasonStopped || e.Reason == core.ReasonShutdown || e.Reason == core.ReasonDryRun {
 			level = slog.LevelInfo
 		}
 	case core.EventFenced:
@@ -95,6 +95,8 @@ func (r *reporter) announce(e core.Event, status core.Status) {
 		message = "Without dryRun this node would stop its pods: " + marks.Explain(e.Reason)
 	case core.EventStrictStop:
 		message = "Stopping this node's strict pods: no write to its Lease has committed in time"
+	case core.EventShutdown:
+		level, message = slog.LevelInfo, "The machine is shutting down. Its pods move once they have ended"
 	case core.EventJuryChanged:
 		r.log.Info("Changed the jury", "event", e.Kind, "jury", standing.Names(status.Jury))
 		r.journalEvent(e, status, fmt.Sprintf("Changed the jury to %v", standing.Names(status.Jury)))
@@ -107,7 +109,7 @@ func (r *reporter) announce(e core.Event, status core.Status) {
 		r.logFault(e)
 		return
 	case core.EventAnchorLost:
-		r.log.Info("The anchor pod is gone; disarming, and starting over")
+		r.log.Info("The anchor pod is gone; disarming and starting over, unless the machine is shutting down")
 		return
 	case core.EventUninstall:
 		r.log.Info("picket is being uninstalled; staying for as long as another node is armed")

@@ -234,6 +234,16 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers]
     verbs: [get]
+  # These tell which pods are sole, and which serve a webhook that a release waits for.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
 ---
 # Source: picket/templates/requests-rbac.yaml
 # A request in another namespace is read only to be told that it is in the wrong one.
@@ -698,6 +708,14 @@ spec:
     spec:
       serviceAccountName: picket-controller
       hostNetwork: true
+      affinity:
+        nodeAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+          - preference:
+              matchExpressions:
+              - key: node-role.kubernetes.io/control-plane
+                operator: Exists
+            weight: 100
       nodeSelector:
         kubernetes.io/os: linux
       priorityClassName: system-cluster-critical
@@ -875,6 +893,49 @@ spec:
       message: an agent's Events must name picket-agent as their source, and have no finalizer
       reason: Forbidden
 ---
+# Source: picket/templates/sole-pods.yaml
+# Kubernetes replaces the pods of an unreachable node whether or not they still run. This refuses
+# that for a pod that may be the only copy, and picket's controller then decides. It matches
+# only the taint manager, and never a person, a drain or a rollout.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: picket-sole-pods
+  labels:
+    app.kubernetes.io/name: picket
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system, "picket-system"]}
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [DELETE]
+        resources: [pods]
+  matchConditions:
+    # The second is every controller's name where they have no accounts of their own.
+    - name: taint-manager
+      expression: request.userInfo.username in ['system:serviceaccount:kube-system:node-controller', 'system:kube-controller-manager']
+    - name: eviction
+      expression: >-
+        oldObject.?status.?conditions.orValue([]).exists(c,
+        c.type == 'DisruptionTarget' && c.status == 'True' && c.?reason.orValue('') == 'DeletionByTaintManager')
+  variables:
+    - name: sole
+      expression: >-
+        oldObject.status.conditions.exists(c, c.type == 'picket.dev/Sole' && c.status == 'True') ||
+        oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.apiVersion == 'batch/v1' && o.kind == 'Job' && o.?controller.orValue(false))
+    - name: critical
+      expression: oldObject.spec.?priorityClassName.orValue('') in ['system-cluster-critical', 'system-node-critical']
+    - name: ended
+      expression: has(oldObject.metadata.deletionTimestamp) || oldObject.status.?phase.orValue('') in ['Succeeded', 'Failed']
+  validations:
+    - expression: "!variables.sole || variables.critical || variables.ended"
+      message: this pod may be the only copy and still run, so picket's controller decides on its eviction
+      reason: Forbidden
+---
 # Source: picket/templates/admission.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -895,4 +956,16 @@ metadata:
     app.kubernetes.io/name: picket
 spec:
   policyName: picket-agent-events
+  validationActions: [Deny]
+
+---
+# Source: picket/templates/sole-pods.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: picket-sole-pods
+  labels:
+    app.kubernetes.io/name: picket
+spec:
+  policyName: picket-sole-pods
   validationActions: [Deny]

@@ -82,7 +82,7 @@ func rootCommand() *cobra.Command {
 	addGroup(root, "Inspect:", canDisruptCommand(), doctorCommand(), explainCommand(), planCommand(), statusCommand())
 	addGroup(root, "Operate:", disarmCommand(), armCommand(), fenceCommand(), unfenceCommand(), releaseCommand(), rotateKeyCommand(), unsealCommand())
 	addGroup(root, "Set up and remove:", cleanupCommand(), configCommand(), kubeconfigCommand(), uninstallCommand())
-	addGroup(root, "Run a part of picket:", agentCommand(), guardCommand(), anchorCommand(), placeholderCommand(), controllerCommand(), linkCommand(), reschedulerCommand())
+	addGroup(root, "Run a part of picket:", agentCommand(), guardCommand(), bootHoldCommand(), anchorCommand(), placeholderCommand(), controllerCommand(), linkCommand(), reschedulerCommand())
 	return root
 }
 

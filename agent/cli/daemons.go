@@ -22,10 +22,11 @@ import (
 
 func agentCommand() *cobra.Command {
 	var opts agent.Options
+	var bootHold bool
 	cmd := &cobra.Command{
 		Use:     "agent",
 		Short:   "Run the agent of one node",
-		Long:    "Run the agent of one node, as root. SIGTERM disarms the node.",
+		Long:    "Run the agent of one node, as root. SIGTERM disarms the node, unless the machine is shutting down.",
 		Example: "  picket agent --config /etc/picket/config.yaml --kubeconfig /etc/picket/kubeconfig",
 		Args:    exactArgs(0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -33,6 +34,9 @@ func agentCommand() *cobra.Command {
 			signal.Ignore(syscall.SIGPIPE)
 			opts.GuardArgs = []string{"guard", opts.RunDir}
 			opts.PlaceholderArgs = []string{"placeholder"}
+			if bootHold {
+				opts.BootHoldArgs = []string{"boot-hold", opts.Namespace, opts.StateDir, opts.RunDir}
+			}
 			opts.StandInArgs = slices.Clone(os.Args[1:])
 			if !opts.StandIn {
 				opts.StandInArgs = append(opts.StandInArgs, "--stand-in")
@@ -49,6 +53,7 @@ func agentCommand() *cobra.Command {
 	flags.StringVar(&opts.HostRoot, "host-root", "/", "`folder` under which the host's files are seen")
 	flags.StringVar(&opts.StateDir, "state-dir", "/var/lib/picket", "`folder` for state that must survive a reboot")
 	flags.StringVar(&opts.RunDir, "run-dir", "/run/picket", "`folder` on a tmpfs, shared with the guard")
+	flags.BoolVar(&bootHold, "boot-hold", true, "in a pod, leave a systemd unit on the host that holds pods after a reboot")
 	flags.BoolVar(&opts.StandIn, "stand-in", false, "set by the guard when it replaces a dead agent")
 	flags.Lookup("stand-in").Hidden = true
 	gossipSecretFlag(cmd, &opts.GossipSecret)
@@ -64,6 +69,20 @@ func guardCommand() *cobra.Command {
 		Hidden: true,
 		Args:   exactArgs(1),
 		RunE:   func(cmd *cobra.Command, args []string) error { return agent.RunGuard(cmd.Context(), args[0]) },
+	}
+}
+
+func bootHoldCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "boot-hold NAMESPACE STATE_DIR RUN_DIR",
+		Short:  "Hold pods from the boot until the agent's pod has started (only systemd starts it)",
+		Hidden: true,
+		Args:   exactArgs(3),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return agent.RunBootHold(cmd.Context(), agent.Options{
+				HostRoot: "/", Namespace: args[0], StateDir: args[1], RunDir: args[2], GuardArgs: []string{"guard", args[2]}, StandInArgs: os.Args[1:],
+			})
+		},
 	}
 }
 

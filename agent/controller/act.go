@@ -19,7 +19,7 @@ import (
 func (r *replica) act(ctx context.Context, look core.Look, result *core.LookResult) error {
 	w := r.slots.writer(look.Node, func(err error) { r.judge(look.Node, err) })
 	reads, cancel := context.WithTimeout(ctx, requestTimeout)
-	d, err := r.gather(reads, look.Case)
+	d, err := r.gather(reads, r.client, look.Case)
 	cancel()
 	if err != nil {
 		return err

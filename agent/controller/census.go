@@ -29,6 +29,8 @@ var (
 		"Pods that would not be released from a node because of their volumes. Absent when there are none.", []string{"node", "reason"}, nil)
 	nodeStuckMetric = prometheus.NewDesc("picket_node_stuck_volume",
 		"Present while a volume stays sealed on a node, because its queue is not proven empty.", []string{"node", "volume", "remedy"}, nil)
+	nodeGapMetric = prometheus.NewDesc("picket_node_gap",
+		"Present while a node's Lease names a way in which it falls short of the promises.", []string{"node", "reason"}, nil)
 	nodeBlocklistedMetric = prometheus.NewDesc("picket_node_blocklisted",
 		"Present while a node has the taint picket.dev/blocklisted.", []string{"node"}, nil)
 )
@@ -52,6 +54,7 @@ type leaseEntry struct {
 	revokedAt, resumedAt         core.Instant
 	unfenceable                  []core.UnfenceablePod
 	stuck                        []core.StuckVolume
+	outlook                      core.Outlook
 }
 
 type nodeEntry struct {
@@ -120,7 +123,7 @@ func (c *census) setLease(now core.Instant, r *core.Record) {
 	is := leaseEntry{
 		state: r.State, reason: r.Reason, wouldFence: r.WouldFence, settling: r.Settling,
 		held: r.Held, incomplete: r.Incomplete, fences: r.Fences, resumedAt: was.resumedAt,
-		unfenceable: r.Unfenceable, stuck: r.Stuck,
+		unfenceable: r.Unfenceable, stuck: r.Stuck, outlook: core.Outlook{Gaps: r.Outlook.Gaps},
 	}
 	if r.State == core.Revoked {
 		if is.revokedAt = was.revokedAt; known && was.state != core.Revoked {
@@ -200,6 +203,11 @@ func (c *census) gather(add telemetry.AddGauge) {
 			add(nodeWaitingMetric, 1, name, string(reason))
 		}
 		l.addVolumes(add, name)
+		for _, reason := range core.GapReasons {
+			if l.outlook.Has(reason) {
+				add(nodeGapMetric, 1, name, string(reason))
+			}
+		}
 	}
 	for node, n := range nodes {
 		if _, found := leases[node]; !found && n.linux {

@@ -37,12 +37,13 @@ type Options struct {
 
 // replica is a running controller.
 type replica struct {
-	opts    Options
-	log     *slog.Logger
-	client  *kube.Client
-	events  *events.Recorder
-	metrics *metrics
-	slots   slots
+	opts      Options
+	log       *slog.Logger
+	client    *kube.Client
+	events    *events.Recorder
+	metrics   *metrics
+	slots     slots
+	evictions evictions
 	// config is the last good one.
 	config atomic.Pointer[config.Config]
 	// wake asks for the cases to be gone through.
@@ -63,7 +64,7 @@ func Run(ctx context.Context, opts Options) error {
 	defer flush()
 	r := &replica{
 		opts: opts, log: log, wake: make(chan struct{}, 1),
-		core: core.NewController(clock.Now()),
+		core: core.NewController(clock.Now()), evictions: evictions{tainted: map[core.NodeName]*taintedNode{}},
 	}
 	r.queue = core.NewQueue(r.core, rand.Text())
 	r.metrics = newMetrics(r)
@@ -93,6 +94,7 @@ func Run(ctx context.Context, opts Options) error {
 	go r.watchLeases(ctx)
 	go r.watchNodes(ctx)
 	defer r.showPresence(ctx)()
+	go r.runAddon(ctx, "evictions", r.runEvictions)
 	go r.runAddon(ctx, "link", link.InController)
 	go r.runAddon(ctx, "requests", requests.InController)
 	r.schedule(ctx)

@@ -33,9 +33,9 @@ type dossier struct {
 }
 
 // gather reads the facts afresh, in the order that core.Facts demands.
-func (r *replica) gather(ctx context.Context, k core.Case) (*dossier, error) {
+func (r *replica) gather(ctx context.Context, client *kube.Client, k core.Case) (*dossier, error) {
 	name := k.Node
-	node, err := r.client.Nodes().Get(ctx, string(name))
+	node, err := client.Nodes().Get(ctx, string(name))
 	if kube.Classify(err) == kube.NotFound {
 		return nil, errNoNode
 	}
@@ -50,13 +50,18 @@ func (r *replica) gather(ctx context.Context, k core.Case) (*dossier, error) {
 	for _, volume := range node.Status.VolumesInUse {
 		d.Node.InUse = append(d.Node.InUse, core.VolumeName(volume))
 	}
+	tainted := func(key string) bool {
+		return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == key && t.Effect == corev1.TaintEffectNoExecute })
+	}
+	d.Node.Unreachable = tainted(corev1.TaintNodeUnreachable) && !tainted(corev1.TaintNodeOutOfService)
+	d.Node.Room = int(node.Status.Allocatable.Pods().Value())
 	d.Node.ReportsFirst = node.Annotations[controllerAttaches] == "true"
 
-	if err := r.gatherPods(ctx, name, d); err != nil {
+	if err := r.gatherPods(ctx, client, name, d); err != nil {
 		return nil, err
 	}
 
-	object, err := r.client.Leases(r.opts.Namespace).Find(ctx, string(name))
+	object, err := client.Leases(r.opts.Namespace).Find(ctx, string(name))
 	if err != nil {
 		return nil, fmt.Errorf("reading the Lease: %w", err)
 	}
@@ -93,12 +98,12 @@ func (r *replica) roomNeeded(ctx context.Context, node *corev1.Node) bool {
 	})
 }
 
-func (r *replica) gatherPods(ctx context.Context, name core.NodeName, d *dossier) error {
-	bound, err := r.client.Pods(metav1.NamespaceAll).List(ctx, pods.On(name))
+func (r *replica) gatherPods(ctx context.Context, client *kube.Client, name core.NodeName, d *dossier) error {
+	bound, err := client.Pods(metav1.NamespaceAll).List(ctx, pods.On(name))
 	if err != nil {
 		return fmt.Errorf("listing pods: %w", err)
 	}
-	labelled, err := r.client.Namespaces().List(ctx, metav1.ListOptions{LabelSelector: pods.ModeLabel})
+	labelled, err := client.Namespaces().List(ctx, metav1.ListOptions{LabelSelector: pods.ModeLabel})
 	if err != nil {
 		return fmt.Errorf("listing namespaces: %w", err)
 	}
@@ -113,7 +118,6 @@ func (r *replica) gatherPods(ctx context.Context, name core.NodeName, d *dossier
 			Addresses:   pods.Addresses(object),
 			Ready:       pods.Ready(object),
 			Pending:     pods.Pending(object),
-			Finished:    pods.Finished(object),
 			Terminating: object.DeletionTimestamp != nil,
 			Deleted:     pods.Deleted(object) && len(object.Finalizers) > 0,
 		}

@@ -57,7 +57,7 @@ func TestAFinalizerIsToldAtTheReadmissionAndOnlyIfTheTaintIsGone(t *testing.T) {
 	_, err := api.look(r, api.stored())
 	expectOutcome(t, err, kube.OK)
 	readmit := func() corev1.NodeCondition {
-		d, err := r.gather(t.Context(), core.Case{Node: "a"})
+		d, err := r.gather(t.Context(), r.client, core.Case{Node: "a"})
 		expectOutcome(t, err, kube.OK)
 		d.Lease = new(leaseIn(core.Armed))
 		_, err = r.mark(t.Context(), r.slots.writer("a", func(error) {}), d, core.Plan{})

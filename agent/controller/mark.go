@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -24,15 +25,29 @@ import (
 type nodePatch struct {
 	Metadata metav1.ObjectMeta `json:"metadata"`
 	Spec     *taintList        `json:"spec,omitempty"`
-	Status   *conditionList    `json:"status,omitempty"`
+	Status   *statusPatch      `json:"status,omitempty"`
 }
 
 type taintList struct {
 	Taints []corev1.Taint `json:"taints"`
 }
 
-type conditionList struct {
-	Conditions []corev1.NodeCondition `json:"conditions"`
+type statusPatch struct {
+	Conditions  []corev1.NodeCondition `json:"conditions,omitempty"`
+	Allocatable corev1.ResourceList    `json:"allocatable,omitempty"`
+}
+
+// nextRoom returns the allocatable pods, if they have to change. A kubelet that is in touch puts
+// its own number back within seconds, so nothing is left of this after an uninstall.
+func nextRoom(d *dossier, plan core.Plan) corev1.ResourceList {
+	capacity := d.node.Status.Capacity.Pods()
+	switch full := d.Node.Marks.Full; {
+	case full && !plan.Marks.Full:
+		return corev1.ResourceList{corev1.ResourcePods: *capacity}
+	case plan.Marks.Full && !full && int64(plan.Room) < capacity.Value(), plan.ShrinksRoom(d.Facts):
+		return corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(int64(plan.Room), resource.DecimalSI)}
+	}
+	return nil
 }
 
 // mark brings the Node's taints and then its condition in line with the plan. Both writes
@@ -88,21 +103,24 @@ func (r *replica) setTaints(ctx context.Context, d *dossier, want core.Marks, ta
 	return node.ResourceVersion, nil
 }
 
-// setCondition writes the condition if it has changed, and tells each part of it that is new.
+// setCondition writes the condition and the room if they have changed, and tells each part that is new.
 func (r *replica) setCondition(ctx context.Context, w writer, d *dossier, plan core.Plan, version string) error {
 	old := marks.Condition(d.node, marks.Partitioned)
 	condition, news := nextCondition(withoutFinalizers(old), d, plan)
-	if !news && condition.Status != corev1.ConditionTrue {
+	patch := statusPatch{Allocatable: nextRoom(d, plan)}
+	var lingering lingering
+	if readmitting := condition.Status != corev1.ConditionTrue; news || !readmitting {
+		lingering = d.findLingering(old, readmitting)
+		if condition.Message += lingering.clause(readmitting); condition != old {
+			condition.LastHeartbeatTime = metav1.Now()
+			patch.Conditions = []corev1.NodeCondition{condition}
+		}
+	}
+	if patch.Conditions == nil && patch.Allocatable == nil {
 		return nil
 	}
-	readmitting := condition.Status != corev1.ConditionTrue
-	lingering := d.findLingering(old, readmitting)
-	if condition.Message += lingering.clause(readmitting); condition == old {
-		return nil
-	}
-	condition.LastHeartbeatTime = metav1.Now()
 	return w.do(slot{kind: writeCondition}, nil, func() error {
-		if _, err := r.patchNode(ctx, d, version, nodePatch{Status: &conditionList{[]corev1.NodeCondition{condition}}}, "status"); err != nil {
+		if _, err := r.patchNode(ctx, d, version, nodePatch{Status: &patch}, "status"); err != nil {
 			return fmt.Errorf("setting the condition: %w", err)
 		}
 		if news && plan.Blocked != "" {

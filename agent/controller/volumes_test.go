@@ -80,7 +80,7 @@ func (n revokedNode) look(t *testing.T) (*dossier, core.Plan) {
 	controller := core.NewController(start)
 	controller.SetLease(start, lease)
 	k := core.NewQueue(controller, "").Next(start.Add(lease.Timing.Term))[0].Case
-	d, err := r.gather(t.Context(), k)
+	d, err := r.gather(t.Context(), r.client, k)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -89,8 +89,8 @@ func (r *replica) decode(object *coordinationv1.Lease) (core.Lease, bool) {
 	return lease, err == nil
 }
 
-// watchNodes follows picket's marks, which another replica may have made. It
-// keeps nothing else of a Node.
+// watchNodes follows picket's marks, which another replica may have made, and the taints
+// that evict pods. It keeps nothing else of a Node.
 func (r *replica) watchNodes(ctx context.Context) {
 	marked := map[core.NodeName]bool{}
 	set := func(node core.NodeName, m core.Marks) {
@@ -101,6 +101,7 @@ func (r *replica) watchNodes(ctx context.Context) {
 	}
 	update := func(node *corev1.Node) {
 		set(core.NodeName(node.Name), marks.Read(node))
+		r.evictions.setNode(core.NodeName(node.Name), node.Spec.Taints)
 		r.metrics.census.setNode(clock.Now(), node)
 	}
 	r.client.Nodes().Mirror(ctx, metav1.ListOptions{}, kube.Handler[corev1.Node]{
@@ -118,6 +119,7 @@ func (r *replica) watchNodes(ctx context.Context) {
 		},
 		Update: func(node *corev1.Node) { r.feed(func() { update(node) }) },
 		Delete: func(node *corev1.Node) {
+			r.evictions.setNode(core.NodeName(node.Name), nil)
 			r.metrics.census.dropNode(core.NodeName(node.Name))
 			r.feed(func() { set(core.NodeName(node.Name), core.Marks{}) })
 		},

@@ -41,6 +41,9 @@ agent:
   resources:
     requests: {cpu: 50m, memory: 64Mi}
     limits: {memory: 256Mi}
+  # Leaves a systemd unit on each node that holds its pods after a reboot, until the agent is back.
+  # Without it the kubelet may start a pod that is being replaced. See docs/reboots.md.
+  bootHold: true
   # Keeps the DaemonSet off nodes labelled picket.dev/agent=systemd.
   skipSystemdNodes: true
   # How many agents a rollout replaces at once: a number or a percentage.
@@ -60,7 +63,14 @@ controller:
     limits: {memory: 512Mi}
   priorityClassName: system-cluster-critical
   nodeSelector: {kubernetes.io/os: linux}
-  affinity: {}
+  # Root on a replica's node has its rights, so they prefer the nodes that have those anyway.
+  affinity:
+    nodeAffinity:
+      preferredDuringSchedulingIgnoredDuringExecution:
+        - weight: 100
+          preference:
+            matchExpressions:
+              - {key: node-role.kubernetes.io/control-plane, operator: Exists}
   # picket's own taint is always tolerated.
   tolerations:
     - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
@@ -73,7 +83,8 @@ podDisruptionBudget:
   enabled: true
   minAvailable: 1
 
-# Lets an agent write only its own Lease. It needs Kubernetes 1.30. See docs/security.md.
+# Lets an agent write only its own Lease, and keeps Kubernetes from replacing a sole pod that
+# may still run. It needs Kubernetes 1.30. See docs/security.md.
 admissionPolicy:
   enabled: true
 

@@ -44,6 +44,8 @@ type Agent struct {
 	BootID           core.BootID
 	HostRoot, RunDir string
 	StandIn          bool
+	// BeforePods means that no pod which the agent does not know can have started before it.
+	BeforePods bool
 	// Present lists the pods that the kernel has.
 	Present func() []core.PodUID
 	// Wake has the loop take another step soon.

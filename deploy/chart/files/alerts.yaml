@@ -31,9 +31,22 @@ groups:
         annotations:
           summary: "{{ $value }} pods of {{ $labels.node }} are not released because of their volumes: {{ $labels.reason }}"
           runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketpodskept
+      - alert: PicketEvictionHeld
+        expr: max by (node) (picket_evictions_held)
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} pods of {{ $labels.node }} are not replaced, because they may still run"
+          runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketevictionheld
+      - alert: PicketLeasesRestored
+        expr: count(max by (node) (picket_node_gap{reason="Restored"}))
+        labels: {severity: critical}
+        annotations:
+          summary: "The Leases of {{ $value }} nodes have gone back in time, as after an etcd restore that kept them"
+          runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketleasesrestored
       - alert: PicketManyNodesFenced
         expr: |
-          count(max by (node) (picket_node_state{state=~"fenced|revoked", reason!="Requested"})) > 1
+          count(max by (node) (picket_node_state{state=~"fenced|revoked", reason!~"Requested|Shutdown"})) > 1
             > 0.1 * count(max by (node) (picket_node_state))
         for: 30s
         labels: {severity: critical}
@@ -79,7 +92,7 @@ groups:
           summary: "{{ $labels.node }} is fenced"
           runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketnodefenced
       - alert: PicketNodeUnprotected
-        expr: max by (node, reason) (picket_node_state{state="disarmed", reason!~"DryRun|CrashLoop|BadConfig"})
+        expr: max by (node, reason) (picket_node_state{state="disarmed", reason!~"DryRun|CrashLoop|BadConfig|Shutdown"})
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -46,6 +46,9 @@ spec:
             - --host-root=/proc/1/root
             - --namespace={{ .Release.Namespace }}
             - --config=/etc/picket/config.yaml
+            {{- if eq (toString .Values.agent.bootHold) "false" }}
+            - --boot-hold=false
+            {{- end }}
             {{- with .Values.gossip.existingSecret }}
             - --gossip-secret={{ . }}
             {{- end }}

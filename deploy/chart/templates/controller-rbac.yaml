@@ -31,6 +31,16 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers]
     verbs: [get]
+  # These tell which pods are sole, and which serve a webhook that a release waits for.
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [discovery.k8s.io]
+    resources: [endpointslices]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

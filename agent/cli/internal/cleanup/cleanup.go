@@ -16,6 +16,7 @@ import (
 	"github.com/picket-dev/picket/agent/internal/api/codec"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/node/guard"
+	"github.com/picket-dev/picket/agent/internal/node/machine"
 	"github.com/picket-dev/picket/agent/internal/table"
 	"github.com/picket-dev/picket/fence"
 )
@@ -130,9 +131,9 @@ func judgeSeals(seals []fence.Seal) string {
 const stateFile = "state.json"
 
 func (o Options) removeFiles() error {
-	var errs []error
+	errs := []error{machine.BootUnit{HostRoot: o.HostRoot, StateDir: o.StateDir}.Remove()}
 	for dir, patterns := range map[string][]string{
-		o.RunDir:   {"stopping", "agent-pod.v1", "anchor.v1", "link.json", "spent-*.json", "seal-*.json", "transport-*.json", "addresses-*.json", "clients-*.json"},
+		o.RunDir:   {"stopping", "agent-pod.v1", "anchor.v1", "shutdown.v1", "link.json", "spent-*.json", "seal-*.json", "transport-*.json", "addresses-*.json", "clients-*.json"},
 		o.StateDir: {stateFile, "contacts.json", "keyring.json", "config.yaml"},
 	} {
 		for _, pattern := range patterns {

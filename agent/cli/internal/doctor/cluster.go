@@ -15,6 +15,7 @@ import (
 	"github.com/picket-dev/picket/agent/cli/internal/suggest"
 	"github.com/picket-dev/picket/agent/internal/api/gossipkey"
 	"github.com/picket-dev/picket/agent/internal/api/kube"
+	"github.com/picket-dev/picket/agent/internal/api/marks"
 	"github.com/picket-dev/picket/agent/internal/api/standing"
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
@@ -58,7 +59,7 @@ func Cluster(ctx context.Context, client *kube.Client, target suggest.Target) (R
 	secret, secretErr := client.Secrets(namespace).Get(ctx, p.secret)
 	return newReport(
 		p.agents(), p.controllers(), p.settings(), p.ports(), p.keys(secret, secretErr), p.rights(ctx, client),
-		p.runtime(), p.cgroups(), p.zones(), p.webhooks(),
+		p.runtime(), p.cgroups(), p.kernel(), p.reboots(), p.restore(), p.zones(), p.webhooks(),
 	), nil
 }
 
@@ -134,7 +135,9 @@ func agentFix(node standing.Node, target suggest.Target, explain string) (Result
 		return Warning, "When the work on it is done, run: " + target.Picket("arm "+table.Word(node.Name))
 	case core.ReasonRequested:
 		return Warning, "When it may run pods again, run: " + target.Picket("unfence "+table.Word(node.Name))
-	case core.ReasonPoweredOff:
+	case core.ReasonOutsideCgroup:
+		return Failed, "Put it right: " + marks.Remedy(node.Reason) + ". Then replace the node's pods."
+	case core.ReasonPoweredOff, core.ReasonShutdown:
 		return Warning, "Power it on, or delete its Node if it is gone for good."
 	case standing.ReasonHoldDown, core.ReasonStarting, core.ReasonLeftovers:
 		return Warning, "Wait. If it lasts, run: " + explain

@@ -48,6 +48,9 @@ const (
 	Zones       Check = "zones"
 	Webhooks    Check = "webhooks"
 	API         Check = "api"
+	Kernel      Check = "kernel"
+	Reboots     Check = "reboots"
+	Restore     Check = "restore"
 )
 
 // Result is how grave a finding is.

@@ -62,7 +62,7 @@ func (p patient) keys(secret *corev1.Secret, err error) []Finding {
 	f := findings{check: Keys}
 	users := map[string][]core.NodeName{}
 	for _, node := range p.report.Nodes {
-		if lease := p.leases[node.Name]; lease.KeyID != "" && lease.Reason != core.ReasonStopped && node.Reason != standing.ReasonStale {
+		if lease := p.leases[node.Name]; lease.KeyID != "" && !lease.AgentLeft() && node.Reason != standing.ReasonStale {
 			users[lease.KeyID] = append(users[lease.KeyID], node.Name)
 		}
 	}

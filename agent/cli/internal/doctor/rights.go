@@ -20,6 +20,7 @@ const (
 	controllerAccount = "picket-controller"
 	ledgerName        = "picket-disruptions"
 	policyName        = "picket-agent-leases"
+	solePolicyName    = "picket-sole-pods"
 )
 
 var policyKinds = []kube.Kind{
@@ -63,6 +64,10 @@ func needs(namespace, secret string, requests bool) (all []need) {
 	add(controllerAccount, "patch", access{Resource: "pods", Subresource: "status"})
 	add(controllerAccount, "get list", access{Resource: "namespaces"})
 	add(controllerAccount, "get", access{Group: "storage.k8s.io", Resource: "csidrivers"})
+	add(controllerAccount, "list watch", access{Group: "apps", Resource: "deployments"})
+	add(controllerAccount, "list", access{Group: "admissionregistration.k8s.io", Resource: "validatingwebhookconfigurations"})
+	add(controllerAccount, "list", access{Group: "admissionregistration.k8s.io", Resource: "mutatingwebhookconfigurations"})
+	add(controllerAccount, "list", access{Group: "discovery.k8s.io", Resource: "endpointslices"})
 	if requests {
 		ledger := access{Resource: "configmaps", Namespace: namespace, Name: ledgerName}
 		add(agentAccount, "get", ledger)
@@ -133,20 +138,21 @@ func (p patient) rights(ctx context.Context, client *kube.Client) []Finding {
 		f.add(Failed, "Restore picket's roles and bindings: apply the manifest again, or run helm upgrade.",
 			"The service account %s may not %s.", account, table.List(denied[account], 4))
 	}
-	p.admission(ctx, client, &f)
+	p.admission(ctx, client, &f, policyName, "root on one node can write any node's Lease")
+	p.admission(ctx, client, &f, solePolicyName, "Kubernetes replaces a sole pod that may still run")
 	return f.or("The agent and the controller have their %d rights, and an agent may write only its own Lease.", len(all))
 }
 
-// admission looks for the policy that narrows the rights which all agents share.
-func (p patient) admission(ctx context.Context, client *kube.Client, f *findings) {
+// admission looks for one of picket's policies.
+func (p patient) admission(ctx context.Context, client *kube.Client, f *findings, name, without string) {
 	for _, kind := range policyKinds {
-		_, err := kube.Objects[kube.Object[struct{}, struct{}]](client, kind, "").Get(ctx, policyName)
+		_, err := kube.Objects[kube.Object[struct{}, struct{}]](client, kind, "").Get(ctx, name)
 		if kube.Classify(err) == kube.NotFound {
 			f.add(Warning, "Set the chart's admissionPolicy.enabled, or apply the manifest again. It needs Kubernetes 1.30.",
-				"There is no %s %s, so root on one node can write any node's Lease.", kind.Name, policyName)
+				"There is no %s %s, so %s.", kind.Name, name, without)
 			return
 		} else if err != nil {
-			f.unread("read the "+kind.Name+" "+policyName, err)
+			f.unread("read the "+kind.Name+" "+name, err)
 			return
 		}
 	}

@@ -117,7 +117,7 @@ func advise(node standing.Node, target suggest.Target) Blocker {
 		return say("To arm, take dryRun out of the config. First see what a fence would do:", target.Picket("plan "+name))
 	case core.ReasonBadConfig:
 		return say("Put the config right. Try it first with:", suggest.Program()+" config check FILE")
-	case standing.ReasonNoAgent, standing.ReasonStale, core.ReasonStopped, core.ReasonRebooted, core.ReasonAgentGone, core.ReasonCrashLoop:
+	case standing.ReasonNoAgent, standing.ReasonStale, core.ReasonStopped, core.ReasonShutdown, core.ReasonRebooted, core.ReasonAgentGone, core.ReasonCrashLoop:
 		return say("Get its agent running. Under systemd see `systemctl status picket-agent`, and otherwise:",
 			target.Kubectl(target.Namespace, "get pods --field-selector spec.nodeName="+name))
 	case core.ReasonFenceUnavailable, core.ReasonGuardUnavailable, core.ReasonGossipUnavailable, core.ReasonDiskFailed:

@@ -20,7 +20,6 @@ import (
 	"github.com/picket-dev/picket/agent/internal/api/gossipkey"
 	"github.com/picket-dev/picket/agent/internal/api/kube"
 	"github.com/picket-dev/picket/agent/internal/clock"
-	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/table"
 )
 
@@ -132,7 +131,7 @@ func laggards(leases []*coordinationv1.Lease, skip []string, ring string) (nodes
 			late = append(late, object.Name+" (its Lease cannot be read)")
 		case lease.KeyRing == ring:
 			nodes++
-		case lease.State == core.Disarmed && lease.Reason == core.ReasonStopped:
+		case lease.AgentLeft():
 		default:
 			late = append(late, object.Name)
 		}

@@ -56,10 +56,21 @@ func (o Options) page(report standing.Report) *table.Page {
 	page.Break()
 	volumes(page, report.Nodes)
 	page.Break()
+	gaps(page, report.Nodes)
+	page.Break()
 	if next := o.next(report, breaks); next != "" {
 		page.Line("Next: %s", next)
 	}
 	return page
+}
+
+// gaps leaves the causes, which may differ from node to node, to the JSON and to doctor.
+func gaps(page *table.Page, nodes []standing.Node) {
+	for _, reason := range core.GapReasons {
+		if with := names(nodes, func(n standing.Node) bool { return core.Outlook{Gaps: n.Gaps}.Has(reason) }); len(with) > 0 {
+			page.Line("%s: %s.", table.List(with, 3), standing.Explain(reason, ""))
+		}
+	}
 }
 
 // headline adds to the verdict what the reader most needs to know.

@@ -88,7 +88,7 @@ func Run(ctx context.Context, client *kube.Client, opts Options) (Result, error)
 	ctx, cancel := context.WithTimeout(ctx, 2*opts.Timeout+requestTime)
 	defer cancel()
 	r := &removal{Options: opts, client: client, result: Result{Version: 1, DryRun: opts.DryRun, Deleted: []string{}, Cleared: []string{}, Notes: []string{}}}
-	for _, step := range []func(context.Context) error{r.check, r.stop, r.removeBanned, r.removeRest, r.removeNamespace} {
+	for _, step := range []func(context.Context) error{r.check, r.stop, r.removeBanned, r.removeRest, r.finishEvictions, r.removeNamespace} {
 		if err := step(ctx); err != nil {
 			return r.result, err
 		}

@@ -56,9 +56,14 @@ type reading struct {
 // InAgent returns the part that pauses a node's linked pods when the upstream has not confirmed them.
 func InAgent(host addon.Agent) addon.InAgent { return &inAgent{Agent: host} }
 
+func enforced(cfg *config.Config) bool { return cfg.Link.Downstream() && !cfg.DryRun }
+
+// AtBoot is the link's restraint until an agent has started. No permit outlasts a reboot, and any pod may be linked.
+func AtBoot(cfg *config.Config) core.Restraint { return core.Restraint{Unknown: enforced(cfg)} }
+
 func (l *inAgent) Step(ctx context.Context, now core.Instant, view *addon.View, demands *core.Demands) {
 	l.view = view
-	on := view.Config.Link.Downstream() && !view.Config.DryRun && !l.removed
+	on := enforced(view.Config) && !l.removed
 	if on && l.stop == nil {
 		l.switchOn(ctx, now)
 	}
@@ -83,7 +88,8 @@ func (l *inAgent) Step(ctx context.Context, now core.Instant, view *addon.View, 
 	}
 	l.gate.Forget(now, l.Present)
 	r, until := l.gate.Decide(now)
-	r.Until, r.Unknown = until, r.Unknown && !view.Uninstall
+	unlisted := l.BeforePods && l.gate.Pods == nil
+	r.Until, r.Unknown = until, (r.Unknown || unlisted) && !view.Uninstall
 	demands.Restraint = r
 	l.hurry.Store(len(r.Paused) > 0 && now < l.gate.Until)
 	l.report(now, len(r.Paused))

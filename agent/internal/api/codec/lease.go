@@ -36,6 +36,10 @@ type wireRecord struct {
 func EncodeLease(l core.Lease, now time.Time) *coordinationv1.Lease {
 	l.Detail = clip(l.Detail, maxText)
 	abridgeVolumes(&l.Record)
+	l.Outlook.Gaps = slices.Clone(l.Outlook.Gaps)
+	for i, gap := range l.Outlook.Gaps {
+		l.Outlook.Gaps[i].Detail = clip(gap.Detail, maxText)
+	}
 	lease := &coordinationv1.Lease{
 		ObjectMeta: metav1.ObjectMeta{
 			Name:            string(l.Node),
@@ -163,6 +167,11 @@ func (c *checker) etcd(a core.EtcdAnswer) {
 // outlook accepts a backstop that it does not know, as it does a reason: both are only shown.
 func (c *checker) outlook(o core.Outlook) {
 	c.token("backstop", string(o.Backstop), maxID)
+	c.size("gaps", len(o.Gaps), maxPerPod)
+	for _, gap := range o.Gaps {
+		c.reason("gap's reason", gap.Reason)
+		c.size("gap's detail", len(gap.Detail), maxText)
+	}
 	c.size("unheard", len(o.Unheard), maxNodes)
 	for _, silence := range o.Unheard {
 		c.node("unheard node", silence.Node)

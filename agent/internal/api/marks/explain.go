@@ -16,6 +16,7 @@ var explanations = map[core.Reason]string{
 	core.ReasonMajorityLost:  "most of its jurors do not hear it",
 	core.ReasonKubeletSilent: "its kubelet has stopped renewing its Lease",
 	core.ReasonRequested:     "a fence was requested",
+	core.ReasonShutdown:      "it is shutting down, and its pods have ended",
 
 	core.ReasonLongAbsence: "the cluster has run without it for long enough to have chosen other leaders",
 	core.ReasonPauseLimit:  "its pause has outlasted what their liveness probes allow",
@@ -47,7 +48,12 @@ var explanations = map[core.Reason]string{
 	core.ReasonNoShutdown:       "it can neither seal a volume nor shut it down",
 	core.ReasonSharedWithHost:   "its own filesystems depend on the same storage as a volume",
 	core.ReasonSharedWithPod:    "a pod that stays on it depends on the same storage as a volume",
-	core.ReasonNotListed:        "its Lease does not say that the pod's volumes can be fenced",
+	core.ReasonOutsideCgroup:    "its container runtime runs pods outside their cgroups, where no fence reaches",
+	core.ReasonNotListed:        "its Lease does not say that the pod can be fenced",
+
+	core.ReasonNoKernelDeadline: "its kernel does not keep the deadline, so its pods' traffic stops only if its agent or its guard runs",
+	core.ReasonNoBootHold:       "it has no boot hold, so after a reboot its kubelet may start a pod that is being replaced",
+	core.ReasonRestored:         "its Lease has gone back in time, as when etcd is restored from a backup",
 }
 
 // Explain says what a reason means, as a clause about a node.
@@ -64,6 +70,7 @@ var remedies = map[core.Reason]string{
 	core.ReasonSharedWithHost:   "serve the volume from another address or port than the host's own filesystems",
 	core.ReasonSharedWithPod:    "give both pods an owner and a mode that stops them, or serve their volumes from different addresses or ports",
 	core.ReasonFenceIncomplete:  "put right what keeps the node from sealing the volume or shutting it down, or power the node off",
+	core.ReasonOutsideCgroup:    "give containerd the kubelet's cgroup driver (SystemdCgroup), and Kata sandbox_cgroup_only = true",
 	core.ReasonNotListed:        "run an agent of release 0.3.0 or later on the node; it lists a pod once that has started",
 }
 

@@ -1,5 +1,5 @@
-// Package marks reads and edits what picket puts on a Node: three taints and a
-// condition. It changes nothing that picket did not add.
+// Package marks reads and edits what picket puts on a Node: three taints, a
+// condition, and a lowered number of allocatable pods. It changes nothing that picket did not add.
 package marks
 
 import (
@@ -34,6 +34,7 @@ func Read(node *corev1.Node) core.Marks {
 		Tainted:      slices.ContainsFunc(node.Spec.Taints, is(isolated)),
 		OutOfService: slices.ContainsFunc(node.Spec.Taints, is(outOfService)),
 		Blocklisted:  slices.ContainsFunc(node.Spec.Taints, is(blocklisted)),
+		Full:         node.Status.Allocatable.Pods().Cmp(*node.Status.Capacity.Pods()) < 0,
 	}
 	if condition := Condition(node, Partitioned); condition.Status == corev1.ConditionTrue {
 		marks.Partitioned = core.Reason(condition.Reason)

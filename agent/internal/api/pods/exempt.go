@@ -19,19 +19,24 @@ func staysOnLostNode(pod *corev1.Pod) bool {
 		})
 }
 
-// neverEvicted follows Kubernetes' taint eviction for a NoExecute taint: the
-// first toleration that matches decides, whatever later ones say.
 func neverEvicted(tolerations []corev1.Toleration, key, value string) bool {
+	t := toleration(tolerations, key, value)
+	return t != nil && t.TolerationSeconds == nil
+}
+
+// toleration follows Kubernetes' taint eviction for a NoExecute taint: the
+// first toleration that matches decides, whatever later ones say.
+func toleration(tolerations []corev1.Toleration, key, value string) *corev1.Toleration {
 	for _, t := range tolerations {
 		equal := (t.Operator == "" || t.Operator == corev1.TolerationOpEqual) && t.Value == value
 		effectMatches := t.Effect == "" || t.Effect == corev1.TaintEffectNoExecute
 		keyMatches := t.Key == "" || t.Key == key
 		valueMatches := equal || t.Operator == corev1.TolerationOpExists
 		if effectMatches && keyMatches && valueMatches {
-			return t.TolerationSeconds == nil
+			return &t
 		}
 	}
-	return false
+	return nil
 }
 
 // storageNamespaces are where Longhorn, Rook, Piraeus and OpenEBS install

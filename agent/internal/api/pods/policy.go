@@ -33,6 +33,8 @@ func (p Policy) Classify(pod *corev1.Pod, namespaceLabels map[string]string) (co
 		Owned:      owned(pod),
 		Tied:       owned(pod) && !daemon(pod) && restarts(pod) && tiedBySpec(pod),
 		HasVolume:  hasVolume(pod),
+		OwnRuntime: pod.Spec.RuntimeClassName != nil,
+		Finished:   Finished(pod),
 		Priority:   priority(pod),
 		PauseLimit: pauseLimit(pod),
 	}, source

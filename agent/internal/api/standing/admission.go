@@ -3,6 +3,7 @@ package standing
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -101,6 +102,8 @@ type placement struct {
 	// nodes has each node once. outside means that an endpoint is on no node that is known.
 	nodes   []core.NodeName
 	outside bool
+	// pods are behind its endpoints, ready or not.
+	pods []core.PodUID
 }
 
 // fragile reports whether the webhook is down, or would be after the loss of one node.
@@ -119,24 +122,46 @@ type surveyor struct {
 	unread []error
 }
 
+func newSurveyor(client *kube.Client, namespace string, nodes []*corev1.Node) *surveyor {
+	return &surveyor{client: client, own: namespace, nodes: nodes, placements: map[serviceName]placement{}, pods: map[core.NodeName][]*corev1.Pod{}}
+}
+
 func readAdmission(ctx context.Context, client *kube.Client, namespace string, nodes []*corev1.Node) (a Admission) {
-	s := surveyor{client: client, own: namespace, nodes: nodes, placements: map[serviceName]placement{}, pods: map[core.NodeName][]*corev1.Pod{}}
+	s := newSurveyor(client, namespace, nodes)
+	s.eachHook(ctx, func(kind, configuration string, h hook) {
+		a.Count++
+		for _, w := range s.judge(ctx, h) {
+			w.Name, w.Kind, w.Configuration = h.Name, kind, configuration
+			a.Webhooks = append(a.Webhooks, w)
+		}
+	})
+	a.Unread = s.unread
+	return a
+}
+
+// NeededPods lists the pods that serve a webhook which fails closed on the writes of a release.
+// With an error, it still returns those that it found.
+func NeededPods(ctx context.Context, client *kube.Client, namespace string) (needed []core.PodUID, err error) {
+	s := newSurveyor(client, namespace, nil)
+	s.eachHook(ctx, func(_, _ string, h hook) {
+		if m := s.match(ctx, h); h.FailurePolicy != "Ignore" && m.holdsUpRelease() {
+			needed = append(needed, s.place(ctx, h).pods...)
+		}
+	})
+	return needed, errors.Join(s.unread...)
+}
+
+func (s *surveyor) eachHook(ctx context.Context, do func(kind, configuration string, h hook)) {
 	for _, name := range []string{"ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"} {
 		kind := kube.Kind{Group: "admissionregistration.k8s.io", Version: "v1", Name: name, Plural: strings.ToLower(name) + "s"}
-		configurations, err := kube.Objects[webhookConfiguration](client, kind, "").List(ctx, metav1.ListOptions{})
+		configurations, err := kube.Objects[webhookConfiguration](s.client, kind, "").List(ctx, metav1.ListOptions{})
 		s.note("list "+kind.Plural, err)
 		for _, c := range configurations {
 			for _, h := range c.Webhooks {
-				a.Count++
-				for _, w := range s.judge(ctx, h) {
-					w.Name, w.Kind, w.Configuration = h.Name, name, c.Name
-					a.Webhooks = append(a.Webhooks, w)
-				}
+				do(name, c.Name, h)
 			}
 		}
 	}
-	a.Unread = s.unread
-	return a
 }
 
 func (s *surveyor) note(what string, err error) {
@@ -197,6 +222,9 @@ func (s *surveyor) readPlacement(ctx context.Context, name serviceName) (p place
 	}
 	for _, slice := range all {
 		for _, e := range slice.Endpoints {
+			if e.TargetRef != nil {
+				p.pods = append(p.pods, core.PodUID(e.TargetRef.UID))
+			}
 			switch {
 			case e.Conditions.Ready != nil && !*e.Conditions.Ready:
 			case e.NodeName == nil:

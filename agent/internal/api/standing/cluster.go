@@ -116,7 +116,7 @@ func judgeNode(object *corev1.Node, leases map[core.NodeName]Entry) Node {
 	}
 	node.State, node.Jury, node.AgeSeconds = lease.State, Names(lease.Jury), lease.Age.Round(100*time.Millisecond).Seconds()
 	node.Incomplete, node.WouldFence = lease.Incomplete, lease.WouldFence
-	node.Backstop = cmp.Or(lease.Outlook.Backstop, core.BackstopNone)
+	node.Backstop, node.Gaps = cmp.Or(lease.Outlook.Backstop, core.BackstopNone), lease.Outlook.Gaps
 
 	if lease.Reason == core.ReasonNoJury || lease.Reason == core.ReasonGossipLost {
 		lease.Detail = gossipHint(lease, leases)
@@ -168,7 +168,7 @@ func (e Entry) CountJurors(leases map[core.NodeName]Entry, test func(seat core.J
 // voters counts the jurors that could vote on the node, going by their Leases.
 func voters(lease Entry, leases map[core.NodeName]Entry) int {
 	return lease.CountJurors(leases, func(seat core.Juror, juror Entry) bool {
-		running := juror.Juror == seat.ID && !juror.stale() && juror.Reason != core.ReasonStopped
+		running := juror.Juror == seat.ID && !juror.stale() && !juror.AgentLeft()
 		return running && (juror.State != core.Revoked || inTouch(juror, lease))
 	})
 }
@@ -198,7 +198,7 @@ func reported(lease Entry, leases map[core.NodeName]Entry) bool {
 func gossipHint(lease Entry, leases map[core.NodeName]Entry) string {
 	others, alike := 0, 0
 	for name, other := range leases {
-		if name != lease.Node && other.Err == nil && other.Reason != core.ReasonStopped {
+		if name != lease.Node && other.Err == nil && !other.AgentLeft() {
 			others++
 			if other.KeyID == lease.KeyID {
 				alike++

@@ -43,7 +43,7 @@ func fillHearing(nodes []Node, leases map[core.NodeName]Entry) {
 		deaf := lease.CountJurors(leases, func(_ core.Juror, juror Entry) bool { return juror.Missing(lease.Node) })
 		cutOffUnawares := lease.Trouble == 0 && !lease.Held && deaf > len(lease.Jury)/2
 		outdated := lease.Renewed != lease.Revision || cutOffUnawares
-		if lease.Outlook.Backstop == "" || lease.stale() || lease.Reason == core.ReasonStopped || outdated {
+		if lease.Outlook.Backstop == "" || lease.stale() || lease.AgentLeft() || outdated {
 			continue
 		}
 		h := newHearing(partners[node.Name], lease.Outlook.Unheard)

@@ -52,6 +52,8 @@ type Node struct {
 	// AgeSeconds is the age of the evidence: the time since the Lease was written.
 	AgeSeconds float64       `json:"ageSeconds"`
 	Backstop   core.Backstop `json:"backstop,omitempty"`
+	// Gaps lists where the node falls short of the promises, although it may be protected.
+	Gaps []core.Gap `json:"gaps,omitempty"`
 	// Hearing is nil when the node has no recent word on it.
 	Hearing *Hearing `json:"hearing,omitempty"`
 	// Unfenceable lists the pods that would not be released because of their volumes.
@@ -90,6 +92,7 @@ var Troubles = []struct {
 func OfAgent(name core.NodeName, s core.Status) Report {
 	node := Node{Name: name, State: s.State, Incomplete: s.Incomplete, WouldFence: s.WouldFence, Jury: Names(s.Jury)}
 	node.Backstop, node.Hearing = s.Outlook.Backstop, newHearing(node.Jury, s.Outlook.Unheard)
+	node.Gaps = s.Outlook.Gaps
 	node.setVolumes(s.Unfenceable, s.Stuck)
 	node.judge(s.State != core.Armed, s.Reason, s.Detail, s.Trouble)
 	node.Protected = node.Reason == ""

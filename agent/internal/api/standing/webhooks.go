@@ -66,6 +66,8 @@ func (s *surveyor) match(ctx context.Context, h hook) matched {
 	}
 }
 
+func (m matched) holdsUpRelease() bool { return m.leases || m.deletions || m.podStatus }
+
 func (m matched) String() string {
 	var writes []string
 	for _, write := range []struct {
@@ -148,7 +150,7 @@ func (s *surveyor) judge(ctx context.Context, h hook) (found []Webhook) {
 
 // blocked lists the nodes whose pods a fragile webhook that fails closed would keep from being released.
 func (s *surveyor) blocked(ctx context.Context, h hook, m matched, p placement) []core.NodeName {
-	if !m.leases && !m.deletions && !m.podStatus {
+	if !m.holdsUpRelease() {
 		return nil
 	}
 	// A webhook that is down concerns every node, and any other the one that it runs on.

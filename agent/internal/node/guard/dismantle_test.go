@@ -19,12 +19,12 @@ func TestDisarmingNeverShowsAFenceWithoutItsOrder(t *testing.T) {
 		new(poster).post(l, before, at(0))
 		var o orders
 		l.disarm(before.OnExpiry, func() time.Duration {
-			if s, _ := l.snapshot(&o); s.is(fired) && !holdsAny(o.inForce(s)) {
+			if s, _ := l.snapshot(&o); s.is(fired) && !o.inForce(s).StopsAny() {
 				t.Errorf("%s: the fence has lost its order", name)
 			}
 			return boottime.Now()
 		})
-		if s, err := l.snapshot(&o); err != nil || s.is(armed) || s.is(fired) || holdsAny(o.inForce(s)) {
+		if s, err := l.snapshot(&o); err != nil || s.is(armed) || s.is(fired) || o.inForce(s).StopsAny() {
 			t.Errorf("%s: it ends in state %x with %+v (%v)", name, s, o, err)
 		}
 	}

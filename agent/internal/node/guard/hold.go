@@ -82,7 +82,7 @@ func (h *hold) due(o *orders, agentLive func() bool) (state, bool) {
 	if s.latched() || s.is(fired) && !s.is(verified) && !s.mayRun(boottime.Now()) {
 		return s, true
 	}
-	return s, (s.is(fired) || holdsAny(o.inForce(s))) && !agentLive()
+	return s, (s.is(fired) || o.inForce(s).StopsAny()) && !agentLive()
 }
 
 func (h *hold) activate() bool {

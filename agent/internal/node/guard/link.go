@@ -105,7 +105,7 @@ func (l *Link) Held() (fence.Order, error) {
 }
 
 // Want asks for a guard, or lets it go. A node that is armed or holds pods has
-// one regardless.
+// one regardless, but no watchdog once its fence is verified.
 func (l *Link) Want(guard bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -95,13 +95,3 @@ func (o *orders) inForce(s state) fence.Order {
 	}
 	return o.Current
 }
-
-// holdsAny reports whether an order stops any pod, present or future.
-func holdsAny(o fence.Order) bool {
-	for _, action := range o.Pods {
-		if action != fence.Run {
-			return true
-		}
-	}
-	return o.Others != fence.Run
-}

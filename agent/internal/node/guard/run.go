@@ -159,7 +159,7 @@ func (g *guard) turn(ctx context.Context, first bool) (next time.Duration, done 
 		g.log.Info("Leaving", "replaced", replaced)
 		return 0, true
 	}
-	if busy := g.watchdog.turn(g.inDemand, safe); busy {
+	if busy := g.watchdog.turn(g.needsWatchdog, safe); busy {
 		next = min(next, now+10*time.Millisecond)
 	}
 	g.chores(now, s)
@@ -169,7 +169,7 @@ func (g *guard) turn(ctx context.Context, first bool) (next time.Duration, done 
 
 func (g *guard) chores(now time.Duration, s state) {
 	order := g.orders.inForce(s)
-	if s.is(armed) || now-g.agent.realAt < limits.abandoned || !holdsAny(order) {
+	if s.is(armed) || now-g.agent.realAt < limits.abandoned || !order.StopsAny() {
 		g.abandoned = false
 	} else if now >= g.choresAt {
 		g.abandoned = !g.cgroup.anyPod(order)
@@ -186,7 +186,14 @@ func (g *guard) inDemand() bool {
 	return g.rec.wanted.Load() && g.rec.held(agentLock) || g.rec.load().is(armed)
 }
 
-func (g *guard) holdsPods(s state) bool { return holdsAny(g.orders.inForce(s)) && !g.abandoned }
+// needsWatchdog lets an agent that has verified its fence do without, as at a shutdown. A
+// timer that ran on would reset a machine that is to power off.
+func (g *guard) needsWatchdog() bool {
+	dispensed := g.rec.load().is(fired|verified) && !g.rec.wanted.Load() && g.rec.held(agentLock)
+	return g.inDemand() && !dispensed
+}
+
+func (g *guard) holdsPods(s state) bool { return g.orders.inForce(s).StopsAny() && !g.abandoned }
 
 // retire reports whether the node has no more use for a guard.
 func (g *guard) retire(ctx context.Context) bool {

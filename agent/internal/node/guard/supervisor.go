@@ -58,7 +58,7 @@ func (s *supervisor) turn(now time.Duration) {
 		}
 		s.child.signal(unix.SIGKILL)
 	}
-	needed := r.wanted.Load() || st.is(armed) || holdsAny(s.orders.inForce(st)) || r.watchdog.get() != ""
+	needed := r.wanted.Load() || st.is(armed) || s.orders.inForce(st).StopsAny() || r.watchdog.get() != ""
 	// A real agent runs a guard of its own version and settings. The earlier one
 	// leaves when that is ready.
 	if !needed || opts.StandIn && r.guarded(now) || now < s.pace.next() {

@@ -28,6 +28,9 @@ type Pulse struct {
 	Status string
 }
 
+// Ready lets the units start that are ordered after this one, for a program that has no more to report.
+func Ready() { _, _ = daemon.SdNotify(false, daemon.SdNotifyReady) } // If that fails, they start at the unit's timeout.
+
 // Notify reports the pulse until ctx ends, and returns at once where nobody asked
 // for that. It feeds the unit's watchdog only if the loop has turned since the last
 // time. It may block, and so must not run in that loop.
