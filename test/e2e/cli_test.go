@@ -39,7 +39,7 @@ func commandLine(e *env) {
 	)
 	e.step("healthy")
 	e.shows(e.asAdmin("status"), 0, `\AAll 3 nodes are protected\.`, `node-1 +yes +armed +- +\d+s +node-\d,node-\d +guard`)
-	e.comesToShow(e.asAdmin("doctor"), 0, `\AAll 10 checks pass`)
+	e.comesToShow(e.asAdmin("doctor"), 0, allIsWell...)
 	e.shows(e.onNode(victim, "doctor", "--local"), 0, `\AAll 7 checks pass`)
 	e.shows(e.asAdmin("plan", victim.Name), 0, `\ACut off now, node-3 would stop 3 of .* release 3 `,
 		`/db-0 +pause +defaultMode +paused +replaced +HostData\n`, `/web-\S+ +pause .* HostData,LostMajority\n`, `/picky-.*NoRoom\n`,
@@ -87,7 +87,7 @@ func commandLine(e *env) {
 		if kinds := fmt.Sprint(explanation.Timeline); strings.Count(kinds, "{Fenced}") != 1 {
 			e.Errorf("the timeline has not one fence: %s", kinds)
 		}
-		e.comesToShow(e.asAdmin("doctor"), 0, `\AAll 10 checks pass`)
+		e.comesToShow(e.asAdmin("doctor"), 0, allIsWell...)
 	})
 }
 
@@ -223,3 +223,6 @@ func (e *env) throughKubectl() {
 	e.shows(kubectl("picket", "plan", "--context", "absent"), 2, `see kubectl picket plan --help`)
 	e.shows(kubectl("__complete", "picket", "explain", "node-"), 0, `node-1\nnode-2\nnode-3\n:4`)
 }
+
+// allIsWell is what doctor says of a sound cluster whose nodes, as the lab's, have no init system.
+var allIsWell = []string{`\AFound no fault, and 1 warning\.`, `reboots +warning +.*: it does not run systemd`, `kernel +ok`, `restore +ok`}

@@ -63,6 +63,7 @@ func (e *env) controllerNodes() []*lab.Node {
 type leaseRecord struct {
 	State, Settling string
 	Fences          int
+	Spared          []string
 }
 
 // awaitRecord waits until the record in the node's Lease matches, and returns it.

@@ -47,11 +47,17 @@ type volumeMove struct {
 // busyVolumes starts a busy writer on each volume, and waits until the victim can fence them.
 func (e *env) busyVolumes(victim *lab.Node, volumes ...labcsi.Volume) *volumeMove {
 	e.Helper()
+	return e.busyVolumesHeard(victim, "", volumes...)
+}
+
+// busyVolumesHeard has the writers' witness on the network, for those that are to run on unheard.
+func (e *env) busyVolumesHeard(victim *lab.Node, sink string, volumes ...labcsi.Volume) *volumeMove {
+	e.Helper()
 	m := &volumeMove{env: e, driver: e.storage(), victim: victim}
 	var specs []lab.Writer
 	for _, v := range volumes {
 		e.ok(m.driver.Provision(e.ctx, e.ns.Name, v))
-		specs = append(specs, lab.Writer{Name: v.Name, On: victim, Kind: lab.StatefulSet, Mutate: busyOn(v)})
+		specs = append(specs, lab.Writer{Name: v.Name, On: victim, Kind: lab.StatefulSet, To: sink, Mutate: busyOn(v)})
 	}
 	writers := e.writers(specs...)
 	for i, w := range writers {

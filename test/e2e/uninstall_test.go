@@ -140,6 +140,9 @@ func (e *env) gone(n *lab.Node) error {
 	if left := append(picketsOn(n, "agent"), picketsOn(n, "guard")...); len(left) > 0 {
 		return fmt.Errorf("there are %v", left)
 	}
+	if count, err := e.deadlines(n); err != nil || count > 0 {
+		return errors.Join(errors.New("its kernel has a deadline"), err)
+	}
 	return e.holds(n)
 }
 

@@ -63,8 +63,9 @@ func (c *Cluster) startBench() (err error) {
 }
 
 func (c *Cluster) startControllers() (err error) {
+	accounts := fmt.Sprint("--use-service-account-credentials=", c.config.ControllerAccounts)
 	for name, flags := range map[string][]string{
-		"kube-controller-manager": {"--root-ca-file=" + certFile, "--service-account-private-key-file=" + keyFile, "--flex-volume-plugin-dir=/var/lib/flexvolume"},
+		"kube-controller-manager": {"--root-ca-file=" + certFile, "--service-account-private-key-file=" + keyFile, "--flex-volume-plugin-dir=/var/lib/flexvolume", accounts},
 		"kube-scheduler":          nil,
 	} {
 		argv := []string{name, "--kubeconfig=" + AdminKubeconfig, "--leader-elect=false", "--secure-port=0", "--kube-api-qps=100", "--kube-api-burst=200"}

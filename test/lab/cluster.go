@@ -38,6 +38,10 @@ type Config struct {
 	EagerKubelets bool
 	// Guest makes the last of the nodes a [NodeSpec.Guest].
 	Guest bool
+	// Overlay carries pods' traffic between nodes over VXLAN, and NFTables has kube-proxy use that mode. Neither reaches a guest.
+	Overlay, NFTables bool
+	// ControllerAccounts gives each of Kubernetes' controllers a service account of its own, as kubeadm does.
+	ControllerAccounts bool
 }
 
 // Cluster is a running lab.

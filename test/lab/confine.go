@@ -43,6 +43,16 @@ func (n *Node) Confine() (undo func() error, err error) {
 	return func() error { return writeEach(cpusFiles(root), before) }, writeEach(files, []byte(strconv.Itoa(cpu)))
 }
 
+// Pause freezes the host and its pods, as a hypervisor does, until wake is called. Its clocks run on.
+func (n *Node) Pause() (wake func() error, err error) {
+	cgroup := n.cluster.site.cgroup.Child(n.Name)
+	file, frozen, thawed := filepath.Join(cgroup[0].Dir, "cgroup.freeze"), "1", "0"
+	if i := slices.IndexFunc(cgroup, func(h host.Hierarchy) bool { return h.Controllers == "freezer" }); i >= 0 {
+		file, frozen, thawed = filepath.Join(cgroup[i].Dir, "freezer.state"), "FROZEN", "THAWED"
+	}
+	return func() error { return os.WriteFile(file, []byte(thawed), 0) }, os.WriteFile(file, []byte(frozen), 0)
+}
+
 const cpusFile = "cpuset.cpus"
 
 // cpusFiles lists the CPU sets of a cgroup and of those below it, parents first.

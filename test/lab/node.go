@@ -173,7 +173,13 @@ func (n *Node) bootNamespaces(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	h, err := n.bootHost(ctx, c.site.spec(n.Name, string(uuid.NewUUID()), ns.Path()))
+	if c.config.Overlay && n.hasKubelet() {
+		err = ns.Do(func() error { return network.AddOverlay(n.place(), c.families) })
+	}
+	var h *host.Host
+	if err == nil {
+		h, err = n.bootHost(ctx, c.site.spec(n.Name, string(uuid.NewUUID()), ns.Path()))
+	}
 	if err != nil {
 		return errors.Join(err, c.net.Unplug(n.Name), ns.Close())
 	}

@@ -17,6 +17,11 @@ const (
 	localAPI  = "127.0.0.1:6443"
 	localEtcd = "http://127.0.0.1:2379"
 	configDir = "/var/lib/lab"
+
+	// ContainerdConfig is a node's file. It is written anew at each boot.
+	ContainerdConfig = configDir + "/containerd.toml"
+	// StrayRuntime is a handler that runs containers outside their pod's cgroup, as Kata does by default. A guest lacks it.
+	StrayRuntime = "stray"
 )
 
 func (n *Node) apiAddr() string  { return n.IP().String() + ":6443" }
@@ -61,7 +66,7 @@ func (n *Node) flags(component Component) []string {
 			"--enable-aggregator-routing", "--feature-gates=" + c.apiGates,
 		}
 	case Containerd:
-		return []string{"--config=" + configDir + "/containerd.toml"}
+		return []string{"--config=" + ContainerdConfig}
 	case Kubelet:
 		flags := []string{"--config=" + configDir + "/kubelet.yaml", "--kubeconfig=" + configDir + "/kubelet.kubeconfig", "--node-ip=" + addrs}
 		if n.Zone != "" {
@@ -69,8 +74,12 @@ func (n *Node) flags(component Component) []string {
 		}
 		return flags
 	default:
+		mode := "iptables"
+		if c.config.NFTables {
+			mode = "nftables"
+		}
 		return []string{
-			"--kubeconfig=" + configDir + "/kube-proxy.kubeconfig", "--proxy-mode=iptables",
+			"--kubeconfig=" + configDir + "/kube-proxy.kubeconfig", "--proxy-mode=" + mode,
 			"--cluster-cidr=" + c.perFamily(func(f network.Family) string { return f.Pods }),
 			"--conntrack-max-per-core=0", "--oom-score-adj=0",
 		}
@@ -102,6 +111,7 @@ func (n *Node) writeConfig() error {
 		os.MkdirAll(filepath.Join(dir, "cni"), 0o755),
 		os.WriteFile(filepath.Join(dir, "cni/lab.conflist"), []byte(cni), 0o644),
 		os.WriteFile(filepath.Join(dir, "containerd.toml"), []byte(containerd), 0o644),
+		os.WriteFile(filepath.Join(dir, StrayRuntime), []byte(strayRunc), 0o755),
 		os.WriteFile(filepath.Join(dir, "kubelet.yaml"), []byte(kubelet), 0o644),
 		c.creds.writeKubeconfig(filepath.Join(dir, "kubelet.kubeconfig"), nodeUser(n.Name), n.apiServer().apiAddr()),
 		c.creds.writeKubeconfig(filepath.Join(dir, "kube-proxy.kubeconfig"), proxyUser, n.apiServer().apiAddr()),
@@ -112,6 +122,12 @@ const cniConfig = `{"cniVersion": "0.4.0", "name": "lab", "plugins": [
   {"type": "ptp", "ipam": {"type": "host-local", "dataDir": "/run/cni-ipam", "ranges": [%s], "routes": [%s]}}
 ]}`
 
+// strayRunc runs in the container's bundle. containerd's own record keeps the path that the kubelet gave.
+const strayRunc = `#!/bin/sh
+case " $* " in *" create "*) sed -i 's|"cgroupsPath":"[^"]*/|"cgroupsPath":"/overhead/|' config.json ;; esac
+exec runc "$@"
+`
+
 // The OOM and file limits here and below let the lab run without CAP_SYS_RESOURCE.
 const containerdConfig = `version = 2
 [plugins."io.containerd.internal.v1.opt"]
@@ -121,6 +137,10 @@ const containerdConfig = `version = 2
   restrict_oom_score_adj = true
   disable_apparmor = true
   disable_hugetlb_controller = true
+[plugins."io.containerd.grpc.v1.cri".containerd]
+  default_runtime_name = "runc"
+  runtimes.runc = {runtime_type = "io.containerd.runc.v2"}
+  runtimes.` + StrayRuntime + ` = {runtime_type = "io.containerd.runc.v2", options = {BinaryName = "` + configDir + "/" + StrayRuntime + `"}}
 [plugins."io.containerd.grpc.v1.cri".cni]
   bin_dir = "` + binDir + `"
   conf_dir = "` + configDir + `/cni"

@@ -41,6 +41,8 @@ type Writer struct {
 	Toleration time.Duration
 	// IPv6 gives its Service an IPv6 address.
 	IPv6 bool
+	// To sends its records to a [Sink], in place of the disk that no cut affects. It then answers nobody.
+	To string
 	// Mutate has the last word on the pod.
 	Mutate func(*corev1.PodTemplateSpec)
 }
@@ -48,10 +50,7 @@ type Writer struct {
 // StartWriter starts a writer, and waits for its first write.
 func (ns *Namespace) StartWriter(ctx context.Context, spec Writer) (*Workload, error) {
 	w := &Workload{Namespace: ns.Name, Name: spec.Name}
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: w.Name}, Spec: corev1.ServiceSpec{
-		Selector: map[string]string{"app": w.Name},
-		Ports:    []corev1.ServicePort{{Name: "tcp", Port: writerPort}, {Name: "udp", Port: writerPort, Protocol: corev1.ProtocolUDP}},
-	}}
+	service := w.service()
 	if spec.IPv6 {
 		service.Spec.IPFamilies = []corev1.IPFamily{corev1.IPv6Protocol}
 	}
@@ -73,8 +72,19 @@ func (ns *Namespace) StartWriter(ctx context.Context, spec Writer) (*Workload, e
 	return w, nil
 }
 
+func (w *Workload) service() *corev1.Service {
+	return &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: w.Name}, Spec: corev1.ServiceSpec{
+		Selector: map[string]string{"app": w.Name},
+		Ports:    []corev1.ServicePort{{Name: "tcp", Port: writerPort}, {Name: "udp", Port: writerPort, Protocol: corev1.ProtocolUDP}},
+	}}
+}
+
 func (spec Writer) template(w *Workload) corev1.PodTemplateSpec {
-	pod := w.template("write", fmt.Sprintf("-listen=:%d", writerPort))
+	role := fmt.Sprintf("-listen=:%d", writerPort)
+	if spec.To != "" {
+		role = "-to=" + spec.To
+	}
+	pod := w.template("write", role)
 	maps.Copy(pod.Labels, spec.Labels)
 	if spec.On != nil {
 		pod.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{

@@ -17,7 +17,7 @@ import (
 
 const labCgroup = "picket-lab"
 
-// Hierarchy is a cgroup's folder in one hierarchy. Controllers is empty on v2.
+// Hierarchy is a cgroup's folder in one hierarchy. Controllers is empty on v2, also where that stands beside v1.
 type Hierarchy struct {
 	Controllers string
 	Dir         string
@@ -42,7 +42,7 @@ func LabCgroup() (Cgroup, error) {
 		}
 		return top.Child(labCgroup), nil
 	}
-	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup"))
+	mounts, err := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup", "cgroup2"))
 	if err != nil {
 		return nil, err
 	}
@@ -53,11 +53,16 @@ func LabCgroup() (Cgroup, error) {
 	var c Cgroup
 	for line := range strings.Lines(string(own)) {
 		f := strings.SplitN(strings.TrimSpace(line), ":", 3)
-		if len(f) < 3 || f[1] == "" {
+		if len(f) < 3 {
 			continue
 		}
 		first, _, _ := strings.Cut(f[1], ",")
-		i := slices.IndexFunc(mounts, func(m *mountinfo.Info) bool { return slices.Contains(strings.Split(m.VFSOptions, ","), first) })
+		i := slices.IndexFunc(mounts, func(m *mountinfo.Info) bool {
+			if m.FSType == "cgroup2" {
+				return first == ""
+			}
+			return slices.Contains(strings.Split(m.VFSOptions, ","), first)
+		})
 		if i >= 0 {
 			c = append(c, Hierarchy{f[1], filepath.Join(mounts[i].Mountpoint, strings.TrimPrefix(f[2], mounts[i].Root), labCgroup)})
 		}

@@ -74,6 +74,11 @@ func mountAll(spec host.Spec) (host.Cgroup, error) {
 }
 
 func (m *mounter) mountV1(controllers string) host.Hierarchy {
+	if dir := cgroupRoot + "/unified"; controllers == "" {
+		m.do(func() error { return os.Mkdir(dir, 0o755) })
+		m.mount("cgroup2", dir, "cgroup2", 0, "")
+		return host.Hierarchy{Dir: dir}
+	}
 	name, named := strings.CutPrefix(controllers, "name=")
 	dir, options := filepath.Join(cgroupRoot, name), controllers
 	if named {

@@ -36,7 +36,7 @@ func becomeSystemd(spec host.Spec, own host.Cgroup) error {
 	m.mount("/proc/sys/net", "/proc/sys/net", "", unix.MS_BIND, "")
 	m.mount("/proc/sys", "/proc/sys", "", unix.MS_BIND|unix.MS_REC, "")
 	// With nowhere to mount another hierarchy, systemd keeps to those in which the host
-	// has a cgroup of its own. It would add the unified one, and use the machine's top.
+	// has a cgroup of its own. In any other it would use the machine's top.
 	readOnly := []string{"/proc/sys", "/sys"}
 	if !own.V2() {
 		readOnly = append(readOnly, cgroupRoot)

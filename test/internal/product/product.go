@@ -99,6 +99,7 @@ type NodeStatus struct {
 	Name, State, Reason, Detail, WouldFence string
 	Protected, Tainted, Incomplete          bool
 	Jury                                    []string
+	Gaps                                    []struct{ Reason, Detail string }
 }
 
 // Node returns the entry of a node, or the zero value.

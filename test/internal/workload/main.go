@@ -3,6 +3,7 @@
 //	workload pause              do nothing, as a sandbox does
 //	workload sleep DURATION     a slow preStop hook
 //	workload write [flags]      write to the witness, and answer clients
+//	workload sink [flags]       store what writers send, as a witness on the network
 //	workload client [flags]     hold a connection, and record what comes of it
 //	workload grow [flags]       write to the witness once, and then take memory
 //	workload hog [flags]        keep threads busy for a while, from SIGUSR1 on
@@ -17,6 +18,7 @@ import (
 	"log"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 	"time"
 
@@ -25,7 +27,7 @@ import (
 
 func main() {
 	if len(os.Args) < 2 {
-		log.Fatal("usage: workload pause|sleep|write|client|grow|hog|deadmount")
+		log.Fatal("usage: workload pause|sleep|write|sink|client|grow|hog|deadmount")
 	}
 	if err := run(os.Args[1], os.Args[2:]); err != nil {
 		log.Fatal(err)
@@ -43,6 +45,9 @@ func run(mode string, args []string) error {
 	stat := flags.String("stat", "", "write: have another thread look this file up")
 	webhook := flags.Bool("webhook", false, "write: answer as an admission webhook, with the key pair in TLS_CERT and TLS_KEY")
 	address := flags.String("address", "", "write: hold this address and prefix on eth0 until SIGTERM")
+	to := flags.String("to", "", "write: send each record to this sink, as udp://ADDRESS or tcp://ADDRESS")
+	every := flags.Duration("every", 50*time.Millisecond, "write: the time between records")
+	linger := flags.Duration("linger", 0, "carry on for this long after SIGTERM")
 	threads := flags.Int("threads", 1, "hog: how many threads to keep busy")
 	spin := flags.Duration("spin", time.Second, "hog: for how long")
 	target := flags.String("target", "", "client: the server's address")
@@ -59,7 +64,7 @@ func run(mode string, args []string) error {
 		return err
 	}
 	if !*ignoreTerm {
-		go func() { <-term; giveUp(); os.Exit(0) }()
+		go func() { <-term; time.Sleep(*linger); giveUp(); os.Exit(0) }()
 	}
 
 	switch mode {
@@ -69,6 +74,11 @@ func run(mode string, args []string) error {
 		d, err := time.ParseDuration(flags.Arg(0))
 		time.Sleep(d)
 		return err
+	case "sink":
+		if err := sink(*listen, filepath.Dir(*file)); err != nil {
+			return err
+		}
+		select {}
 	case "deadmount":
 		return deadMount(flags.Arg(0))
 	case "write", "client", "grow", "hog":
@@ -82,6 +92,9 @@ func run(mode string, args []string) error {
 	p := process{file: f, id: witness.Identity{
 		Node: os.Getenv("NODE"), Pod: os.Getenv("POD"), PodUID: os.Getenv("POD_UID"), Process: rand.Text()[:8],
 	}}
+	if *to != "" {
+		p.send = sender(*to, *file)
+	}
 	if mode == "client" {
 		if *target == "" {
 			return errors.New("a client needs -target")
@@ -126,19 +139,23 @@ func run(mode string, args []string) error {
 			return err
 		}
 		p.record(witness.Record{Event: witness.Write})
-		time.Sleep(50 * time.Millisecond)
+		time.Sleep(*every)
 	}
 }
 
 type process struct {
 	file *os.File
 	id   witness.Identity
+	// send takes the place of the file, if it is set.
+	send func(witness.Record)
 }
 
 // record ends the process if it cannot: running unseen would hide an overlap.
 func (p process) record(r witness.Record) {
 	r.By = p.id
-	if err := witness.Append(p.file, r); err != nil {
+	if p.send != nil {
+		p.send(r)
+	} else if err := witness.Append(p.file, r); err != nil {
 		log.Fatal(err)
 	}
 }

@@ -17,37 +17,11 @@ func (p process) serve(addr string) error {
 		return err
 	}
 	answer = append(answer, '\n')
-	tcp, err := net.Listen("tcp", addr)
-	if err != nil {
-		return err
-	}
-	udp, err := net.ListenPacket("udp", addr)
-	if err != nil {
-		return err
-	}
-	go func() {
-		for {
-			conn, err := tcp.Accept()
-			if err != nil {
-				log.Fatal(err)
-			}
-			go func() {
-				for lines := bufio.NewScanner(conn); lines.Scan(); {
-					_, _ = conn.Write(answer)
-				}
-				_ = conn.Close()
-			}()
+	return listen(addr, func(conn net.Conn) {
+		for lines := bufio.NewScanner(conn); lines.Scan(); {
+			_, _ = conn.Write(answer)
 		}
-	}()
-	go func() {
-		buf := make([]byte, 64)
-		for {
-			if _, from, err := udp.ReadFrom(buf); err == nil {
-				_, _ = udp.WriteTo(answer, from)
-			}
-		}
-	}()
-	return nil
+	}, func([]byte) []byte { return answer })
 }
 
 // callForever reconnects only after an error. Like a database driver with no
