@@ -60,6 +60,9 @@ func work(role, path string) error {
 	if role == "blind" {
 		return fenceBlind(path)
 	}
+	if role == "udp" || role == "tcp" {
+		return send(role, path)
+	}
 	if role == "stat" {
 		_, err := os.Stat(path)
 		return err

@@ -20,6 +20,7 @@ const (
 	mebibytes    unit = "MiB"
 	millicores   unit = "millicores"
 	perMinute    unit = "a minute"
+	percent      unit = "%"
 	count        unit = ""
 )
 

@@ -35,6 +35,10 @@ tests:
       - {series: 'picket_controller_contact_timestamp_seconds{instance="c1"}', values: 0x10}
       - {series: 'picket_node_fence_incomplete{instance="c1", node="a"}', values: 1x10}
       - {series: 'picket_release_blocked{instance="c1", node="b", reason="TooFewVotes"}', values: 1x10}
+      - {series: 'picket_evictions_held{instance="c1", node="e"}', values: 2x10}
+      - {series: 'picket_evictions_held{instance="c2", node="e"}', values: 2x10}
+      - {series: 'picket_node_gap{node="f", reason="Restored"}', values: 1x10}
+      - {series: 'picket_node_gap{node="g", reason="NoBootHold"}', values: 1x10}
       - {series: 'picket_node_state{node="c", state="disarmed", reason="GossipLost"}', values: 1x10}
       - {series: 'picket_node_state{node="d", state="disarmed", reason="GossipUnavailable"}', values: 1x10}
     alert_rule_test:
@@ -52,6 +56,20 @@ tests:
             exp_annotations:
               summary: "The pods of b look lost and cannot be released: TooFewVotes"
               runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketreleaseblocked
+      - eval_time: 2m
+        alertname: PicketEvictionHeld
+        exp_alerts:
+          - exp_labels: {severity: critical, node: e}
+            exp_annotations:
+              summary: 2 pods of e are not replaced, because they may still run
+              runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketevictionheld
+      - eval_time: 1m
+        alertname: PicketLeasesRestored
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The Leases of 1 nodes have gone back in time, as after an etcd restore that kept them
+              runbook_url: https://github.com/picket-dev/picket/blob/main/docs/alerts.md#picketleasesrestored
       - eval_time: 2m
         alertname: PicketGossipLost
         exp_alerts:
@@ -74,6 +92,7 @@ tests:
       - {series: 'picket_node_state{node="b", state="disarmed", reason="DryRun"}', values: 1x12}
       - {series: 'picket_node_state{node="c", state="disarmed", reason="CrashLoop"}', values: 1 stale}
       - {series: 'picket_node_state{node="d", state="disarmed", reason="BadConfig"}', values: 1x12}
+      - {series: 'picket_node_state{node="h", state="disarmed", reason="Shutdown"}', values: 1x12}
       - {series: 'picket_would_fence{instance="b"}', values: 0 1 0x10}
       - {series: 'picket_withheld_fences_total{instance="b"}', values: 0 1x10}
       - {series: 'picket_withheld_fences_total{instance="f"}', values: 0 _ 1x10}

@@ -4,6 +4,8 @@
 //	workload sleep DURATION     a slow preStop hook
 //	workload write [flags]      write to the witness, and answer clients
 //	workload sink [flags]       store what writers send, as a witness on the network
+//	workload flood [flags]      send to a drain as fast as possible, and record the rates
+//	workload drain [flags]      discard what a flood sends
 //	workload client [flags]     hold a connection, and record what comes of it
 //	workload grow [flags]       write to the witness once, and then take memory
 //	workload hog [flags]        keep threads busy for a while, from SIGUSR1 on
@@ -27,7 +29,7 @@ import (
 
 func main() {
 	if len(os.Args) < 2 {
-		log.Fatal("usage: workload pause|sleep|write|sink|client|grow|hog|deadmount")
+		log.Fatal("usage: workload pause|sleep|write|sink|flood|drain|client|grow|hog|deadmount")
 	}
 	if err := run(os.Args[1], os.Args[2:]); err != nil {
 		log.Fatal(err)
@@ -50,7 +52,8 @@ func run(mode string, args []string) error {
 	linger := flags.Duration("linger", 0, "carry on for this long after SIGTERM")
 	threads := flags.Int("threads", 1, "hog: how many threads to keep busy")
 	spin := flags.Duration("spin", time.Second, "hog: for how long")
-	target := flags.String("target", "", "client: the server's address")
+	target := flags.String("target", "", "client, flood: the server's address")
+	turn := flags.Int("turn", 0, "flood: 0 or 1, for two that take turns")
 	udpPort := flags.Int("udp-from", 0, "client: use UDP, from this port")
 	memory := flags.Int("memory", 0, "grow: how many MiB to take; 0 makes it crash instead")
 	pause := flags.Duration("pause", 100*time.Millisecond, "client: wait in a read for this long between requests")
@@ -81,7 +84,7 @@ func run(mode string, args []string) error {
 		select {}
 	case "deadmount":
 		return deadMount(flags.Arg(0))
-	case "write", "client", "grow", "hog":
+	case "write", "client", "grow", "hog", "flood", "drain":
 	default:
 		return fmt.Errorf("unknown mode %q", mode)
 	}
@@ -100,6 +103,12 @@ func run(mode string, args []string) error {
 			return errors.New("a client needs -target")
 		}
 		p.callForever(*target, *udpPort, *pause)
+	}
+	if mode == "flood" {
+		return p.flood(*target, *turn)
+	}
+	if mode == "drain" {
+		return p.drain(*listen)
 	}
 	if mode == "grow" {
 		p.record(witness.Record{Event: witness.Write})
