@@ -57,7 +57,7 @@ func methods(pkg *types.Package) map[string]*types.Func {
 }
 
 // A method with a pointer receiver is taken to change state, unless it is listed here.
-var onlyRead = []string{"Agent.Status", "Lease.Stamp", "Queue.Blocked", "Queue.Kept"}
+var onlyRead = []string{"Agent.Status", "Lease.Stamp", "Queue.Blocked", "Queue.Kept", "Record.AgentLeft"}
 
 func TestRule4SimulatorCallsEveryMethodThatChangesTheCore(t *testing.T) {
 	called := map[string]bool{}

@@ -210,11 +210,14 @@ func (n *node) step() (news bool) {
 	if out.ReadInstall {
 		n.ReadInstall(n.install)
 	}
+	if out.ReadMachine {
+		n.ReadMachine(false)
+	}
 	if n.saving = cmp.Or(out.Save, n.saving); n.saving != nil && !n.diskHung {
 		n.disk, n.saving, news = new(*n.saving), nil, true
 		n.Saved(n.now, "")
 	}
-	return news || out.Heartbeats != nil || out.Write != nil || out.Reads != nil || out.ReadKubelet || out.ReadInstall
+	return news || out.Heartbeats != nil || out.Write != nil || out.Reads != nil || out.ReadKubelet || out.ReadInstall || out.ReadMachine
 }
 
 func (n *node) reply(from core.NodeName, h core.Heartbeat) core.Reply {
@@ -222,7 +225,7 @@ func (n *node) reply(from core.NodeName, h core.Heartbeat) core.Reply {
 	age := max(n.now.Since(cmp.Or(p.stuckAt, n.now)), 1)
 	return core.Reply{
 		Node: from, Juror: core.JurorID(from), Echo: h.Echo, Granted: !p.withholds && h.Fence == "",
-		Trouble: p.trouble, CommitAge: age, KubeletAge: age,
+		Willing: !p.withholds && h.Booting, Trouble: p.trouble, CommitAge: age, KubeletAge: age,
 	}
 }
 

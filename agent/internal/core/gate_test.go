@@ -169,7 +169,7 @@ func TestANodeIsNotReadmittedIntoABlocklist(t *testing.T) {
 	r.Node.Blocklisting = []core.VolumeName{"listed"}
 	equal(t, "blocklisted before the taint", r.commit().Marks.Blocklisted, false)
 	r.settle()
-	equal(t, "marks", r.Node.Marks, core.Marks{Tainted: true, Partitioned: core.ReasonIsolated, OutOfService: true, Blocklisted: true})
+	equal(t, "marks", r.Node.Marks, core.Marks{Tainted: true, Partitioned: core.ReasonIsolated, OutOfService: true, Blocklisted: true, Full: true})
 
 	// A new replica knows only what the API holds.
 	r.Node.Attached, r.Node.Blocklisting, r.Controller = nil, nil, core.NewController(r.now)
@@ -188,7 +188,7 @@ func TestOnlyAForcedDetachBlocklists(t *testing.T) {
 	r.Node.Blocklisting = []core.VolumeName{"exempt"}
 	r.pod("exempt").Blocklistable = true
 	r.settle()
-	equal(t, "marks", r.Node.Marks, core.Marks{Tainted: true, Partitioned: core.ReasonIsolated, OutOfService: true})
+	equal(t, "marks", r.Node.Marks, core.Marks{Tainted: true, Partitioned: core.ReasonIsolated, OutOfService: true, Full: true})
 }
 
 func TestNoBlocklistCutsOffAPodThatRunsOn(t *testing.T) {

@@ -151,7 +151,7 @@ func TestSamplesSetEveryField(t *testing.T) {
 			}
 		}
 	}
-	for _, sample := range []any{*resumeHeartbeat().Heartbeat, *resumeReply().Reply, resumeLease(), resumeState(), sampleContacts()} {
+	for _, sample := range []any{*bootHeartbeat().Heartbeat, *resumeReply().Reply, gapsLease(), runtimeState(), sampleContacts()} {
 		walk(reflect.TypeOf(sample).Name(), reflect.ValueOf(sample))
 	}
 }
