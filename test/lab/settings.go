@@ -122,9 +122,12 @@ const cniConfig = `{"cniVersion": "0.4.0", "name": "lab", "plugins": [
   {"type": "ptp", "ipam": {"type": "host-local", "dataDir": "/run/cni-ipam", "ranges": [%s], "routes": [%s]}}
 ]}`
 
-// strayRunc runs in the container's bundle. containerd's own record keeps the path that the kubelet gave.
+// strayRunc edits the container's bundle. containerd's own record keeps the path that the kubelet gave.
 const strayRunc = `#!/bin/sh
-case " $* " in *" create "*) sed -i 's|"cgroupsPath":"[^"]*/|"cgroupsPath":"/overhead/|' config.json ;; esac
+for arg; do
+  [ "$flag" != --bundle ] || sed -i 's|"cgroupsPath":"[^"]*/|"cgroupsPath":"/overhead/|' "$arg/config.json"
+  flag=$arg
+done
 exec runc "$@"
 `
 
