@@ -8,7 +8,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func ownedBy(apiVersion, kind, name string) metav1.ObjectMeta {
+func controlledBy(apiVersion, kind, name string) metav1.ObjectMeta {
 	return metav1.ObjectMeta{
 		Namespace: "shop", Labels: map[string]string{"pod-template-hash": "5d8f"},
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: apiVersion, Kind: kind, Name: name, Controller: new(true)}},
@@ -17,7 +17,7 @@ func ownedBy(apiVersion, kind, name string) metav1.ObjectMeta {
 
 func TestAPodsDeployment(t *testing.T) {
 	for replicaSet, want := range map[string]string{"web-5d8f": "web", "web-5d8f-5d8f": "web-5d8f", "made-by-hand": ""} {
-		if got := Deployment(&corev1.Pod{ObjectMeta: ownedBy("apps/v1", "ReplicaSet", replicaSet)}); got != want {
+		if got := Deployment(&corev1.Pod{ObjectMeta: controlledBy("apps/v1", "ReplicaSet", replicaSet)}); got != want {
 			t.Errorf("%s belongs to %q, want %q", replicaSet, got, want)
 		}
 	}
@@ -41,7 +41,7 @@ func TestWhichEvictionsThePolicyHasRefused(t *testing.T) {
 		"a marked pod":             {func(*corev1.Pod) {}, true},
 		"a pod that is not marked": {func(p *corev1.Pod) { p.Status.Conditions[1].Status = corev1.ConditionFalse }, false},
 		"a Job's pod": {func(p *corev1.Pod) {
-			p.ObjectMeta, p.Status.Conditions = ownedBy("batch/v1", "Job", "j"), p.Status.Conditions[:1]
+			p.ObjectMeta, p.Status.Conditions = controlledBy("batch/v1", "Job", "j"), p.Status.Conditions[:1]
 		}, true},
 		"one that tolerates longer":  {func(p *corev1.Pod) { p.Spec.Tolerations[0].TolerationSeconds = new(int64(3600)) }, false},
 		"one that tolerates always":  {func(p *corev1.Pod) { p.Spec.Tolerations[0].TolerationSeconds = nil }, false},
@@ -53,7 +53,7 @@ func TestWhichEvictionsThePolicyHasRefused(t *testing.T) {
 		"a condition taken back":     {takenBack(7 * time.Minute), true},
 		"that of an earlier taint":   {takenBack(-time.Minute), false},
 	} {
-		pod := &corev1.Pod{ObjectMeta: ownedBy("apps/v1", "ReplicaSet", "web-5d8f")}
+		pod := &corev1.Pod{ObjectMeta: controlledBy("apps/v1", "ReplicaSet", "web-5d8f")}
 		pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists, TolerationSeconds: new(int64(300))}}
 		pod.Status.Conditions = []corev1.PodCondition{
 			{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: ByTaintManager},
