@@ -148,6 +148,12 @@ func (e *enforcer) post(out core.Output) (fired bool) {
 	translate(&e.order, out.Order)
 	translate(&e.onExpiry, out.OnExpiry)
 	translate(&e.onLapse, out.Lapse.Order)
+	// In this order, an agent that dies in between leaves no deadline that nobody would extend.
+	if !out.Guard.Armed {
+		if err := e.deadline.Remove(); err != nil {
+			e.log.Error("Cannot take the deadline out of the kernel", "error", err)
+		}
+	}
 	fired = e.guard.Post(guard.Post{
 		Armed: out.Guard.Armed, Deadline: time.Duration(out.Guard.Deadline),
 		Fenced: out.Guard.Fenced, Verified: out.Guard.Verified,
@@ -166,8 +172,6 @@ func (e *enforcer) post(out core.Output) (fired bool) {
 func (e *enforcer) keepDeadline(g core.Guard) {
 	if g.Armed {
 		e.deadline.Keep(fence.Permit{Until: time.Duration(g.Deadline), OnExpiry: e.onExpiry, Serial: e.order.Serial})
-	} else if err := e.deadline.Remove(); err != nil {
-		e.log.Error("Cannot take the deadline out of the kernel", "error", err)
 	}
 }
 

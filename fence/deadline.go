@@ -14,6 +14,7 @@ import (
 	"github.com/picket-dev/picket/fence/internal/cgroups"
 	"github.com/picket-dev/picket/fence/internal/gate"
 	"github.com/picket-dev/picket/fence/internal/network"
+	"github.com/picket-dev/picket/fence/internal/transport"
 	"github.com/picket-dev/picket/fence/internal/volumes"
 )
 
@@ -81,6 +82,8 @@ type Deadline struct {
 	// gate is nil while there is none. broken is why there can be none.
 	gate   *gate.Gate
 	broken error
+	// unsure means that the search for an earlier process's gate has failed, and may yet succeed.
+	unsure bool
 	// until is what the kernel has. The rest is what its lists were last made from, and how that ended.
 	until    time.Duration
 	madeFrom listBasis
@@ -98,13 +101,20 @@ func (f *Fence) Deadline() *Deadline { return findDeadline(f, f.cfg.HostRoot) }
 
 func findDeadline(f *Fence, hostRoot string) *Deadline {
 	d := &Deadline{fence: f}
-	if d.unified, d.broken = cgroups.OpenUnified(filepath.Join(hostRoot, "sys/fs/cgroup")); d.broken == nil {
-		d.gate, d.broken = gate.Find(d.unified.Root)
+	d.unified, d.broken = cgroups.OpenUnified(filepath.Join(hostRoot, "sys/fs/cgroup"))
+	d.unsure = d.broken == nil
+	d.search()
+	return d
+}
+
+func (d *Deadline) search() {
+	if !d.unsure {
+		return
 	}
-	if d.gate != nil {
+	d.gate, d.broken = gate.Find(d.unified.Root)
+	if d.unsure = d.broken != nil && !gate.Impossible(d.broken); d.gate != nil {
 		d.until, d.broken = d.gate.Until()
 	}
-	return d
 }
 
 // RemoveDeadline takes away the one that any process has left.
@@ -112,7 +122,7 @@ func RemoveDeadline(hostRoot string) error { return findDeadline(nil, hostRoot).
 
 // Keep is in force when it returns. Only the first call, and the first after Remove, can wait for the kernel.
 func (d *Deadline) Keep(p Permit) {
-	if d.gate == nil && d.broken == nil {
+	if d.search(); d.gate == nil && d.broken == nil {
 		// With empty lists it drops nothing, and it gets its deadline before it gets those.
 		if d.gate, d.broken = gate.Attach(d.unified.Root); d.gate != nil {
 			d.broken = d.gate.SetUntil(p.Until)
@@ -144,6 +154,9 @@ func (d *Deadline) Keep(p Permit) {
 
 // Remove takes the deadline away, if there is one.
 func (d *Deadline) Remove() error {
+	if d.search(); d.unsure {
+		return d.broken
+	}
 	if d.gate == nil {
 		return nil
 	}
@@ -212,8 +225,10 @@ func (g *ground) verdicts(order Order) map[uint64]gate.Verdict {
 		switch {
 		case uid == g.own, !named && slices.Contains(g.untouchable, uid):
 			verdicts[id] = gate.Spared
-		case named && verdictOn(action) != verdictOn(order.Others):
+		case named:
 			verdicts[id] = verdictOn(action)
+		default:
+			verdicts[id] = verdictOn(order.Others)
 		}
 	}
 	return verdicts
@@ -229,8 +244,9 @@ func (g *ground) lanes(order Order, unified cgroups.Unified) map[gate.Lane]gate.
 		}
 		for _, lane := range way.Transport.Lanes {
 			key := gate.Lane{To: gate.Address(lane.To), From: lane.From}
-			if way.Sealed && !lane.To.IsValid() {
-				key.Cgroup = unified.ID("") // The kernel's own threads are in the top cgroup.
+			if !lane.To.IsValid() && (way.Sealed || lane == transport.CephDaemons) {
+				// The kernel's own threads are in the top cgroup. They make all of Ceph's sockets, but not SMB's first.
+				key.Cgroup = unified.ID("")
 			}
 			for port := int(lane.Port); port <= int(max(lane.Port, lane.LastPort)); port++ {
 				key.Port = uint16(port)
@@ -238,7 +254,7 @@ func (g *ground) lanes(order Order, unified cgroups.Unified) map[gate.Lane]gate.
 			}
 		}
 		for _, cgroup := range way.Transport.Cgroups {
-			for _, port := range way.Transport.Ports {
+			for _, port := range way.Transport.MayCall() {
 				if !way.Sealed {
 					lanes[gate.Lane{Cgroup: cgroup, Port: port}] = gate.Held
 				}

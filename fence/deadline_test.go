@@ -117,6 +117,8 @@ func TestTheKernelKeepsTheDeadlineAlone(t *testing.T) {
 	for _, s := range spared {
 		s.awaitHeard()
 	}
+	// A connection that took the drops for congestion would be given up after 8 s.
+	n.await("a blackout has passed", func() bool { return bootTime() > permit.Until+10*time.Second })
 
 	// Had a call failed meanwhile, its process would have ended.
 	second := n.deadline(4)

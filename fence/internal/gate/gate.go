@@ -13,6 +13,7 @@ import (
 	"maps"
 	"net/netip"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/cilium/ebpf"
@@ -27,6 +28,8 @@ const (
 	cgroupsName = "picket_v1_pods"
 	lanesName   = "picket_v1_lanes"
 )
+
+const maxCgroups = 2048
 
 // Verdict is what becomes of the packets of a cgroup and of those below it, unless they have one of their own.
 type Verdict uint32
@@ -74,7 +77,7 @@ func Attach(root string) (_ *Gate, err error) {
 	for _, spec := range []ebpf.MapSpec{
 		{Name: untilName, Type: ebpf.Array, KeySize: 4, ValueSize: 8, MaxEntries: 1},
 		// Sparing a pod must not need memory at the moment when it is done.
-		{Name: cgroupsName, Type: ebpf.Hash, KeySize: 8, ValueSize: 4, MaxEntries: 2048},
+		{Name: cgroupsName, Type: ebpf.Hash, KeySize: 8, ValueSize: 4, MaxEntries: maxCgroups},
 		{Name: lanesName, Type: ebpf.Hash, KeySize: laneSize, ValueSize: 4, MaxEntries: 8192, Flags: unix.BPF_F_NO_PREALLOC},
 	} {
 		m, err := ebpf.NewMap(&spec)
@@ -97,6 +100,11 @@ func Attach(root string) (_ *Gate, err error) {
 		return nil, fmt.Errorf("attach the eBPF program to %s: %w", root, err)
 	}
 	return g, nil
+}
+
+// Impossible reports whether an error of Find means that this process can have no gate, however often it tries.
+func Impossible(err error) bool {
+	return slices.ContainsFunc([]error{fs.ErrPermission, unix.ENOSYS, unix.EINVAL, ebpf.ErrNotSupported}, func(target error) bool { return errors.Is(err, target) })
 }
 
 // Find returns the gate that any process has put on root, or nil.
@@ -184,12 +192,19 @@ func (g *Gate) Until() (until time.Duration, err error) {
 // SetUntil replaces the deadline.
 func (g *Gate) SetUntil(until time.Duration) error { return g.until.Put(uint32(0), max(until, 0)) }
 
-// SetCgroups replaces the verdicts, by cgroup ID.
+// SetCgroups replaces the verdicts, by cgroup ID. The latest cgroups that were spared stay so, since a socket
+// can outlive its cgroup, as that of a mount does its CSI pod.
 func (g *Gate) SetCgroups(verdicts map[uint64]Verdict) error {
 	// A pod that is to be spared must not be held for the moment between two updates.
 	spared := maps.Clone(verdicts)
 	maps.DeleteFunc(spared, func(_ uint64, v Verdict) bool { return v != Spared })
-	return errors.Join(g.cgroups.add(spared), g.cgroups.add(verdicts), g.cgroups.keep(verdicts))
+	kept := maps.Clone(verdicts)
+	for _, id := range slices.Backward(slices.Sorted(maps.Keys(g.cgroups.has))) {
+		if _, present := verdicts[id]; !present && g.cgroups.has[id] == Spared && len(kept) < maxCgroups/2 {
+			kept[id] = Spared
+		}
+	}
+	return errors.Join(g.cgroups.add(spared), g.cgroups.add(verdicts), g.cgroups.keep(kept))
 }
 
 // SetLanes adds lanes, and with exact set removes all others.

@@ -7,11 +7,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// What the program returns. A socket takes this kind of drop for congestion, so no
-// call fails, and TCP tries again soon after the gate has opened.
+// What the program returns. No call fails for either kind of drop. A datagram socket takes
+// congest for a full queue. So would TCP, and give up after 15 tries within 8 s.
 const (
-	pass = 1
-	drop = 2
+	refuse  = 0
+	pass    = 1
+	congest = 2
 )
 
 // maxDepth is how deep below the machine's top cgroup a pod's may lie.
@@ -27,7 +28,7 @@ const (
 	skbLocalPort  = 136
 )
 
-// The program's stack, from its frame pointer: a Lane, a key, and the start of the packet.
+// The program's stack, from its frame pointer: a Lane, a key, the kind of drop, and the start of the packet.
 const (
 	laneSize   = 32
 	laneCgroup = -laneSize
@@ -35,7 +36,8 @@ const (
 	lanePort   = laneTo + 16
 	laneFrom   = lanePort + 2
 	key        = laneCgroup - 8
-	header     = key - 16
+	dropAs     = key - 8
+	header     = dropAs - 16
 )
 
 // The registers that outlast a call.
@@ -59,6 +61,7 @@ func instructions(until, cgroups, lanes int) asm.Instructions {
 			asm.JLT.Reg(asm.R0, asm.R1, "pass"),
 			asm.Mov.Imm(verdict, int32(Spared)),
 			asm.Mov.Imm(farewell, 0),
+			asm.StoreImm(asm.RFP, dropAs, congest, asm.Word),
 		},
 		readTCP("cgroups"),
 		dropLanes(lanes),
@@ -68,7 +71,9 @@ func instructions(until, cgroups, lanes int) asm.Instructions {
 			asm.JEq.Imm(verdict, int32(Spared), "pass"),
 			// The end of a connection is all that a held pod's clients may still hear.
 			asm.JEq.Imm(farewell, 1, "pass"),
-			asm.Mov.Imm(asm.R0, drop).WithSymbol("drop"),
+			asm.LoadMem(asm.R0, asm.RFP, dropAs, asm.Word).WithSymbol("drop"),
+			// The verifier wants to see the range of what is returned.
+			asm.And.Imm(asm.R0, congest),
 			asm.Return(),
 			asm.Mov.Imm(asm.R0, pass).WithSymbol("pass"),
 			asm.Return(),
@@ -94,7 +99,7 @@ func loadHeader(size int32, failed string) asm.Instructions {
 	return append(onStack(asm.R3, header), asm.Mov.Reg(asm.R1, skb), asm.Mov.Imm(asm.R4, size), asm.FnSkbLoadBytes.Call(), asm.JNE.Imm(asm.R0, 0, failed))
 }
 
-// readTCP sets farewell, and leaves for the label if the packet is not TCP.
+// readTCP sets farewell and the kind of drop, and leaves for the label if the packet is not TCP.
 func readTCP(other string) asm.Instructions {
 	const ipv6Header, ipv6Protocol, ipv4Protocol, tcpSizeAndFlags, finOrRst = 40, 6, 9, 12, 0x05
 	return slices.Concat(
@@ -110,6 +115,7 @@ func readTCP(other string) asm.Instructions {
 			asm.And.Imm(offset, 0x0f),
 			asm.LSh.Imm(offset, 2),
 			asm.JNE.Imm(asm.R1, unix.IPPROTO_TCP, other).WithSymbol("protocol"),
+			asm.StoreImm(asm.RFP, dropAs, refuse, asm.Word),
 			asm.Mov.Reg(asm.R2, offset),
 			asm.Add.Imm(asm.R2, tcpSizeAndFlags),
 		},

@@ -117,7 +117,7 @@ func (t *Tracer) kernelConnections() ([]network.Connection, error) {
 		// These are the port mapper, SMB, NFS, iSCSI, NVMe, and Ceph's monitors.
 		port := c.Remote.Port()
 		wellKnown := slices.Contains([]uint16{111, 139, 445, 2049, 20049, 3260, 4420, 8009, 3300, 6789}, port)
-		ceph := cephDaemons.Port <= port && port <= cephDaemons.LastPort
+		ceph := CephDaemons.Port <= port && port <= CephDaemons.LastPort
 		return !c.Established || c.Inbound || c.Inode == 0 || wellKnown || ceph
 	}), err
 }

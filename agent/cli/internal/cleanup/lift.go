@@ -100,8 +100,9 @@ func lift(ctx context.Context, cfg fence.Config, held []fence.PodUID) error {
 	for _, seal := range seals {
 		err = errors.Join(err, fmt.Errorf("the volume %s stays sealed, as its queue is not proven empty: %s", seal.Volume, seal.Remedy))
 	}
-	if err == nil {
-		err = fence.RemoveDeadline(cfg.HostRoot)
+	// A seal that stays does not need the deadline, which would silence every later pod.
+	if f.Report().Stopped {
+		err = errors.Join(err, fence.RemoveDeadline(cfg.HostRoot))
 	}
 	if err == nil {
 		err = reach(ctx, f, fence.Order{Serial: 2}, "let go of", func() bool { return len(heldPods(cfg.HostRoot)) == 0 && !hasTable() })
