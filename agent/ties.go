@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"fmt"
 	"maps"
 	"time"
 
@@ -89,15 +88,5 @@ func (t *ties) lookUp(ctx context.Context, pod *corev1.Pod) (bool, error) {
 	defer func() { <-t.slots }()
 	ctx, cancel := context.WithTimeout(ctx, tieTimeout)
 	defer cancel()
-	for _, claim := range pods.LastingClaims(pod) {
-		switch volume, err := attach.Bound(ctx, t.client, pod.Namespace, claim); {
-		case err != nil:
-			return false, err
-		case volume == nil:
-			return false, fmt.Errorf("the claim %s is not bound", claim)
-		case pods.Local(volume, t.opts.Node):
-			return true, nil
-		}
-	}
-	return false, nil
+	return attach.Ties(ctx, t.client, pod)
 }

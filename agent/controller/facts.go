@@ -73,6 +73,9 @@ func (r *replica) gather(ctx context.Context, client *kube.Client, k core.Case) 
 	if d.Lease != nil && k.MayRelease(d.Lease) && d.needsVolumes() {
 		r.gatherVolumes(ctx, d)
 	}
+	if d.Lease != nil && d.Lease.Reason == core.ReasonPoweredOff {
+		r.gatherTies(ctx, client, d)
+	}
 	if k.HeldDown {
 		d.RoomNeeded = r.roomNeeded(ctx, node)
 	}
@@ -116,6 +119,7 @@ func (r *replica) gatherPods(ctx context.Context, client *kube.Client, name core
 	for _, object := range bound {
 		pod := core.BoundPod{
 			Addresses:   pods.Addresses(object),
+			Sole:        pods.Marked(object) || pods.OfJob(object),
 			Ready:       pods.Ready(object),
 			Pending:     pods.Pending(object),
 			Terminating: object.DeletionTimestamp != nil,
@@ -123,6 +127,8 @@ func (r *replica) gatherPods(ctx context.Context, client *kube.Client, name core
 		}
 		pod.Pod, _ = policy.Classify(object, labels[object.Namespace])
 		d.Pods, d.pods[pod.UID] = append(d.Pods, pod), object
+		component := object.Labels["app.kubernetes.io/component"]
+		d.HasAgent = d.HasAgent || object.Namespace == r.opts.Namespace && (component == "agent" || component == "anchor") && !pod.Pending
 	}
 	return nil
 }
@@ -138,6 +144,19 @@ func (d *dossier) needsVolumes() bool {
 // mayBeUnstarted reports whether the pod's release rests on a proof that it never started.
 func (d *dossier) mayBeUnstarted(pod core.BoundPod) bool {
 	return pod.HasVolume && pod.Pending && !slices.Contains(d.Lease.Fenceable, pod.UID)
+}
+
+// gatherTies finds the pods with local volumes. An operator's word releases pods of which the Lease says nothing.
+func (r *replica) gatherTies(ctx context.Context, client *kube.Client, d *dossier) {
+	ctx, cancel := context.WithTimeout(ctx, volumeTimeout)
+	defer cancel()
+	for i := range d.Pods {
+		pod := &d.Pods[i]
+		if !pod.Tied && !slices.Contains(d.Lease.Fenceable, pod.UID) {
+			// As for an agent, a volume that cannot be looked up can move.
+			pod.Tied, _ = attach.Ties(ctx, client, d.pods[pod.UID])
+		}
+	}
 }
 
 // gatherVolumes finds the pods' volumes. If it cannot, the release goes on as if

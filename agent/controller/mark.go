@@ -44,7 +44,7 @@ func nextRoom(d *dossier, plan core.Plan) corev1.ResourceList {
 	switch full := d.Node.Marks.Full; {
 	case full && !plan.Marks.Full:
 		return corev1.ResourceList{corev1.ResourcePods: *capacity}
-	case plan.Marks.Full && !full && int64(plan.Room) < capacity.Value(), plan.ShrinksRoom(d.Facts):
+	case plan.Marks.Full && !full && int64(plan.Room) < capacity.Value(), plan.ChangesRoom(d.Facts):
 		return corev1.ResourceList{corev1.ResourcePods: *resource.NewQuantity(int64(plan.Room), resource.DecimalSI)}
 	}
 	return nil

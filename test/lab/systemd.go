@@ -62,6 +62,9 @@ func (n *Node) installSystemd(ctx context.Context, disk string) error {
 		"/etc/machine-id":                 machineID() + "\n",
 		host.UnitDir + "/kubelet.service": fmt.Sprintf(kubeletUnit, binDir, strings.Join(n.flags(Kubelet), " ")),
 	}
+	if err := os.MkdirAll(disk+"/etc/systemd/system", 0o755); err != nil {
+		return err
+	}
 	for name, unit := range stockUnits {
 		files[filepath.Join(host.UnitDir, name)] = unit
 	}

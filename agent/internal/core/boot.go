@@ -22,7 +22,11 @@ type bootHold struct {
 // boot. An agent that comes after the node's pods is too late, and leaves them be.
 func (a *Agent) startBootHold(start Start) {
 	a.orders.setBooting(a.bond.Armed && start.holdsBoot())
-	if a.orders.boot.on && !a.fenced() && start.Stored != nil {
+	switch {
+	case !a.orders.boot.on || start.Stored == nil:
+	case a.fenced():
+		a.fence.dormant = start.Stored.Resumable
+	default:
 		a.own.resumable = start.Stored.Resumable
 	}
 }
@@ -51,11 +55,14 @@ func (o Order) HoldsBoot() bool { return o.Others == Kill }
 // stepBootHold keeps the permit from running out during the boot hold. A node needs a
 // permit only to run pods, so a cluster may take any time to boot without a fence.
 func (a *Agent) stepBootHold(now Instant) {
-	b := &a.orders.boot
+	b, f, answered := &a.orders.boot, &a.fence, a.health.refused || a.own.lease.Version != ""
+	if f.answered.set(now, f.dormant && answered); f.answered.lasted(now, bootPatience) {
+		a.own.resumable, f.dormant = true, false
+	}
 	if !b.on {
 		return
 	}
-	b.answered.set(now, a.health.refused || a.own.lease.Version != "")
+	b.answered.set(now, answered)
 	switch granted := a.grantedByAll(); {
 	case a.fenced() || !a.bond.Armed:
 		a.orders.setBooting(false)

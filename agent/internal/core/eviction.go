@@ -23,16 +23,19 @@ type EvictionPlan struct {
 }
 
 // DecideEvictions holds an eviction back only where the kubelet would not hear of it, and
-// the node has promised to stop the pod.
+// the node has promised to stop the pod. One that has an agent and no Lease may have.
 func (f Facts) DecideEvictions(evictions []Eviction) (plan EvictionPlan) {
-	covered := f.Node.Unreachable && f.Lease != nil && f.Lease.State != Disarmed
+	covered := f.Node.Unreachable && f.HasAgent
+	if f.Lease != nil {
+		covered = f.Node.Unreachable && f.Lease.State != Disarmed
+	}
 	for _, e := range evictions {
 		for _, pod := range f.Pods {
 			switch {
 			case pod.UID != e.Pod || pod.Terminating || pod.Finished:
 			case !covered || !e.Sole || e.Needed || pod.Mode == ModeExempt:
 				plan.Finish = append(plan.Finish, pod.UID)
-			case !f.Lease.State.stopped() || !f.silenced(pod):
+			case f.Lease == nil || !f.Lease.State.stopped() || !f.silenced(pod):
 				plan.Held = append(plan.Held, pod.UID)
 			}
 		}

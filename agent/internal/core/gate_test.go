@@ -191,6 +191,13 @@ func TestOnlyAForcedDetachBlocklists(t *testing.T) {
 	equal(t, "marks", r.Node.Marks, core.Marks{Tainted: true, Partitioned: core.ReasonIsolated, OutOfService: true, Full: true})
 }
 
+func TestANodeThatKeepsASolePodInvitesNoPreemption(t *testing.T) {
+	r := mixed()
+	r.pod("unfenceable").Sole = true
+	r.settle()
+	equal(t, "full", r.Node.Marks.Full, false)
+}
+
 func TestNoBlocklistCutsOffAPodThatRunsOn(t *testing.T) {
 	for uid, want := range map[core.PodUID]bool{"exempt": false, "unfenceable": false, "unlisted": true} {
 		r := mixed()

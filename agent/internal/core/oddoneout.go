@@ -89,6 +89,8 @@ type wellRun struct {
 	// proof is a time after which the juror's API, gossip or kubelet is known to
 	// have worked.
 	proof Instant
+	// first is the earliest proof since the wait began.
+	first Instant
 	// tested is when the node first showed its own trouble after the end of the wait.
 	tested Instant
 }
@@ -115,7 +117,8 @@ type wellRunQuery struct {
 	// far into that wait it must have had proof.
 	wait, proofAfter time.Duration
 	// sampled means that the trouble shows only in a few attempts. The last may
-	// have met a new outage that all share, so the proof must be later still.
+	// have met a new outage that all share, so a proof must be later still. Or it may have met
+	// the end of an outage that the juror never noticed, so another must be earlier.
 	sampled bool
 }
 
@@ -131,10 +134,13 @@ func (a *wellRun) covers(q wellRunQuery) bool {
 	if a.tested < end {
 		a.tested = q.lastSeen
 	}
+	if a.first <= start {
+		a.first = a.proof
+	}
 	bothLasted := a.to >= end && q.lastSeen >= end
 	proven := a.proof >= start.Add(q.proofAfter)
-	provenAfterLastFailure := !q.sampled || a.proof >= a.tested
-	return bothLasted && proven && provenAfterLastFailure
+	provenAroundAFailure := !q.sampled || a.first <= q.lastSeen && a.proof >= a.tested
+	return bothLasted && proven && provenAroundAFailure
 }
 
 // forgiveHoldDowns is how many hold-downs a node must run without a fence for

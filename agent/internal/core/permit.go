@@ -184,7 +184,7 @@ func (a *Agent) writeIsDue(now Instant, record Record) bool {
 	switch {
 	case !l.settled || a.health.stuck != 0:
 		return true // Only an acknowledged write shows what the Lease holds (rule 3).
-	case age >= t.Renewal || a.lacksGrants(now):
+	case age >= t.Renewal || a.lacksGrants(now) || a.owesLastRenewal():
 		return true
 	case age >= t.Suspect && a.fence.unverified != 0:
 		return true // Frequent writes keep votes from releasing an unverified fence (rule 11).

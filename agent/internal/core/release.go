@@ -40,6 +40,8 @@ type Facts struct {
 	Pods []BoundPod
 	// Lease is nil when it is missing or unreadable.
 	Lease *Lease
+	// HasAgent means that one of the Pods is an agent or an anchor, and has started.
+	HasAgent bool
 	// RoomNeeded means that a pod has found no node since this one was tainted. It matters
 	// only for a Case that is HeldDown, and may be read at any time.
 	RoomNeeded bool
@@ -75,6 +77,8 @@ type BoundPod struct {
 	// Blocklistable means that it would lose a volume if the node were blocklisted.
 	Blocklistable bool
 	Ready         bool
+	// Sole pods must have one copy, and are replaced as soon as their deletion begins.
+	Sole bool
 	// Pending pods show no sign of having started.
 	Pending     bool
 	Terminating bool
@@ -218,27 +222,32 @@ func (p *Plan) release(f Facts, mayListMore bool) {
 		p.amend(*lease, list)
 	}
 	p.detach(f)
-	p.fill(f)
+	p.fill(f, mayListMore)
 }
 
 // fill leaves the node no room for the replacements of its pods, which may tolerate its taint.
 // The room is that of the pods which stay and not zero, since a kubelet that restarts admits
-// its pods by the same number.
-func (p *Plan) fill(f Facts) {
+// its pods by the same number. Once the Lease has rested, that includes those whose deletion is stuck.
+func (p *Plan) fill(f Facts, rested bool) {
 	leaving := f.releasable(f.Lease.Released)
 	for _, pod := range f.Pods {
-		if pod.live() && !released(leaving, pod.UID) {
+		stuck := rested && !pod.Deleted && released(f.Lease.Released, pod.UID)
+		if stuck || pod.live() && !released(leaving, pod.UID) {
 			p.Room++
 		}
 	}
+	// On a full node the scheduler may preempt, which would have a sole pod replaced that can still write.
+	atRisk := f.pods(func(pod BoundPod) bool {
+		return pod.Sole && slices.ContainsFunc(p.Kept, func(k KeptPod) bool { return k.UID == pod.UID })
+	})
 	// The agent's next pod must find room.
-	p.Marks.Full = f.Lease.AgentPod == "" || f.running(f.Lease.AgentPod)
+	p.Marks.Full = (f.Lease.AgentPod == "" || f.running(f.Lease.AgentPod)) && len(atRisk) == 0
 }
 
-// ShrinksRoom reports whether a node that is full has to be made fuller, for pods that are about
+// ChangesRoom reports whether a node that is full needs more room, or less for pods that are about
 // to go. The room that any other pod leaves is kept for its successor, such as a DaemonSet's.
-func (p *Plan) ShrinksRoom(f Facts) bool {
-	return p.Marks.Full && len(p.Delete) > 0 && p.Room < f.Node.Room
+func (p *Plan) ChangesRoom(f Facts) bool {
+	return p.Marks.Full && (f.Node.Marks.Full && p.Room > f.Node.Room || len(p.Delete) > 0 && p.Room < f.Node.Room)
 }
 
 func (p *Plan) amend(lease Lease, list []ReleasedPod) {

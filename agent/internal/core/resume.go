@@ -16,6 +16,10 @@ type comeback struct {
 	outdated bool
 	// alone means that its jurors did not share the trouble.
 	alone bool
+	// dormant means that grants could have ended the fence before a reboot. They can again once the
+	// API has answered for as long as the boot hold demands.
+	dormant  bool
+	answered onset
 }
 
 // lapsed reports whether the reason for a fence is only that the permit ran out.
@@ -54,7 +58,7 @@ func (a *Agent) releasedAreGone() bool {
 
 // needWrite makes sure that only a write which is sent from now on ends the fence.
 func (a *Agent) needWrite() {
-	a.own.resumable, a.own.lifts, a.fence.permittedAt = false, false, 0
+	a.own.resumable, a.own.lifts, a.fence.dormant, a.fence.permittedAt = false, false, false, 0
 }
 
 // permitAgain notes that a request which was sent then allows the fence to end.

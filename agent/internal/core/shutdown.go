@@ -18,6 +18,7 @@ type departure struct {
 	asked, answered, shutdown bool
 	// draining and drained are about Output.Drain.
 	draining, drained bool
+	drainedAt         Instant
 }
 
 // ReadMachine answers Output.ReadMachine. A machine that cannot say is not shutting down.
@@ -43,11 +44,21 @@ func (a *Agent) staysArmedToTheEnd() bool {
 	return a.offer.Armed && (!a.life.departure.answered || a.leavesPods())
 }
 
-// fenceForShutdown fences the node once its pods have ended by themselves.
+// fenceForShutdown fences the node once its pods have ended by themselves, and a write has
+// committed since. Only a write can end this fence, and one of those pods may have served a
+// webhook without which none commits.
 func (a *Agent) fenceForShutdown(now Instant) {
-	if a.life.departure.drained && a.bond.Armed && a.standDown == "" {
+	d := &a.life.departure
+	if d.drained && d.drainedAt == 0 {
+		d.drainedAt = now
+	}
+	if d.drained && !a.owesLastRenewal() && a.bond.Armed && a.standDown == "" {
 		a.startFence(now, ReasonShutdown)
 	}
+}
+
+func (a *Agent) owesLastRenewal() bool {
+	return a.onPermit() && a.own.committedAt < a.life.departure.drainedAt
 }
 
 // askAboutShutdown makes the two requests, each once.

@@ -17,7 +17,7 @@ func (r *replica) reviewEvictions() {
 		return
 	}
 	for _, n := range r.w.nodes {
-		facts := core.Facts{Node: core.NodeFacts{Unreachable: !n.kubeletConnected()}, Lease: n.object.readable()}
+		facts := core.Facts{Node: core.NodeFacts{Unreachable: !n.kubeletConnected()}, Lease: n.object.readable(), HasAgent: !r.w.uninstalled}
 		var evictions []core.Eviction
 		for _, p := range n.bound() {
 			// Kubernetes calls its evictions off once the node is back.

@@ -78,11 +78,12 @@ func (s *inspection) readPods() {
 	s.do(stagePods, func() core.Outcome {
 		for _, p := range s.node.pods {
 			if p.object.exists {
-				// A replica does not look up which volumes are local.
-				facts := p.facts()
-				facts.Tied = facts.Tied && !facts.HasVolume
+				// A replica looks up which volumes are local only after an operator's word.
+				facts, lease := p.facts(), s.node.object.readable()
+				facts.Tied = facts.Tied && (!facts.HasVolume || lease != nil && lease.Reason == core.ReasonPoweredOff)
 				s.facts.Pods = append(s.facts.Pods, core.BoundPod{
 					Pod: facts, Volumes: p.volumes(), Attachable: p.volumes(), Pending: !p.object.inUse, Terminating: p.object.terminating,
+					Sole: p.workload != nil && p.workload.sole,
 				})
 			}
 		}
@@ -103,7 +104,7 @@ func (s *inspection) decide() {
 		s.view.blocked = blocked
 		s.w.say(s.name, "releases nothing from %s: %s", s.node.name, blocked)
 	}
-	if s.plan.Marks == s.facts.Node.Marks && !s.plan.ShrinksRoom(s.facts) {
+	if s.plan.Marks == s.facts.Node.Marks && !s.plan.ChangesRoom(s.facts) {
 		s.write()
 		return
 	}

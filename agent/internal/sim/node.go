@@ -53,7 +53,10 @@ type node struct {
 	// systemd starts the agent at boot, before the kubelet. picket's pod on the node is then its anchor.
 	systemd bool
 	// noBootHold means that nothing of picket's can start before the kubelet.
-	noBootHold   bool
+	noBootHold bool
+	// vouchedAt is when an operator last ran `picket release`, and vouching means that it has not decided yet.
+	vouchedAt    time.Duration
+	vouching     bool
 	shuttingDown bool
 	// suspended and requested are what operators have asked of the node, in the API.
 	suspended, requested bool
@@ -85,6 +88,10 @@ func (n *node) leave() {
 
 func (n *node) powerOn() {
 	if n.on || !n.member {
+		return
+	}
+	if n.keptOff() {
+		n.w.after(sec, n.powerOn)
 		return
 	}
 	n.on, n.bootID, n.clock = true, core.BootID(n.w.unique("boot")), n.w.newClock()

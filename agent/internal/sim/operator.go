@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"slices"
 	"time"
 
 	"github.com/picket-dev/picket/agent/internal/core"
@@ -20,7 +21,23 @@ var objections = map[core.ObjectionKind]string{
 	core.ObjectionBooted: "it has booted", core.ObjectionHeard: "a juror hears it",
 }
 
+// operatorPatience is how long an operator keeps trying to release a node before the machine is powered on.
+const operatorPatience = 5 * time.Minute
+
+// keptOff reports whether the operator who has said that the machine is off still sees to that.
+// Only a node that went down disarmed depends on it, and any other is powered on at any moment.
+func (n *node) keptOff() bool {
+	s, lease := n.disk.stored, n.object.readable()
+	if n.vouchedAt == 0 || n.w.now-n.vouchedAt > operatorPatience || s != nil && (s.Bond.Armed || s.Fence != "") {
+		return false
+	}
+	pending := lease != nil && lease.Reason == core.ReasonPoweredOff &&
+		(len(lease.Released) == 0 || slices.ContainsFunc(lease.Released, func(p core.ReleasedPod) bool { return !p.Deleted }))
+	return n.vouching || pending
+}
+
 func (w *world) releasePoweredOff(n *node) {
+	n.vouchedAt, n.vouching = w.now, true
 	(&powerOffRelease{w: w, node: n, clock: w.newClock()}).sight()
 }
 
@@ -33,6 +50,7 @@ func (r *powerOffRelease) request(serve func() core.Outcome, next func()) {
 		case core.Conflict:
 			r.w.after(sec, r.sight)
 		default:
+			r.node.vouching = false
 			r.w.say("op", "gives up on %s: %s", r.node.name, outcomes[outcome])
 		}
 	})
@@ -74,6 +92,7 @@ func (r *powerOffRelease) decide(began core.Instant, s core.Sighting) {
 	}
 	switch {
 	case objection.Kind != 0:
+		n.vouching = false
 		w.say("op", "does not release %s: %s", n.name, objections[objection.Kind])
 	case write == nil:
 		w.after(time.Second, r.sight)
@@ -81,6 +100,7 @@ func (r *powerOffRelease) decide(began core.Instant, s core.Sighting) {
 		r.request(func() core.Outcome {
 			outcome := w.writeLease(n, *write)
 			if outcome == core.OK {
+				n.vouching = false
 				w.say("op", "revokes %s", n.name)
 				w.checkRevoke(n)
 				n.tellAgent()

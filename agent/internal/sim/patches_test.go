@@ -107,6 +107,9 @@ var mutants = []mutant{
 		in("volumes.go", "!slices.Contains(s.Outside, pod.UID)", "BROKEN || OLD"),
 	}},
 	{23, "finish-every-eviction", "majority-cut", ErrOverlap, []patch{
+		in("eviction.go", "covered = ", "covered = !BROKEN && "),
+	}},
+	{23, "take-no-lease-for-disarmed", "lease-lost-under-a-held-eviction", ErrOverlap, []patch{
 		in("eviction.go", "covered := ", "covered := !BROKEN && "),
 	}},
 	{23, "finish-no-eviction", "majority-cut", ErrNoFailover, []patch{
@@ -116,10 +119,16 @@ var mutants = []mutant{
 		in("shutdown.go", "return a.offer.Armed &&", "return !BROKEN && a.offer.Armed &&"),
 	}},
 	{24, "fence-before-the-pods-end", "poweroff", ErrMassFence, []patch{
-		in("shutdown.go", "if a.life.departure.drained &&", "if (a.life.departure.drained || BROKEN && a.leavesPods()) &&"),
+		in("shutdown.go", "if d.drained && !a.owes", "if (d.drained || BROKEN && a.leavesPods()) && !a.owes"),
+	}},
+	{24, "fence-with-no-write", "all-shut-down-under-a-webhook", ErrMassFence, []patch{
+		in("shutdown.go", "return a.onPermit() && a.own.committedAt", "return !BROKEN && a.onPermit() && a.own.committedAt"),
+	}},
+	{21, "need-a-write-after-a-reboot", "fenced-and-rebooted-under-a-webhook", ErrMassFence, []patch{
+		in("boot.go", "a.fence.dormant = start.Stored.Resumable", "OLD && !BROKEN"),
 	}},
 	{25, "leave-room", "tolerant-pod", ErrNoFailover, []patch{
-		in("release.go", "p.fill(f)", "if !BROKEN { OLD }"),
+		in("release.go", "p.fill(f, mayListMore)", "if !BROKEN { OLD }"),
 	}},
 	// The core only names the deadline and the pods. The caller is who has the kernel keep to them.
 	{26, "no-kernel-deadline", "all-stopped", ErrOverlap, []patch{

@@ -81,7 +81,7 @@ func EvictionDue(pod *corev1.Pod, taints []corev1.Taint) (due time.Time, ever bo
 
 // EvictionRefused reports whether the admission policy has refused an eviction that is due.
 // The taint manager sets its condition before the deletion. Kubernetes takes it back after
-// two minutes, and only its time is left.
+// two minutes, which can be before the time that a newer taint makes due.
 func EvictionRefused(pod *corev1.Pod, taints []corev1.Taint, now time.Time, ownNamespace string) bool {
 	due, ever := EvictionDue(pod, taints)
 	covered := (Marked(pod) || OfJob(pod)) && !Critical(pod, ownNamespace)
@@ -89,7 +89,6 @@ func EvictionRefused(pod *corev1.Pod, taints []corev1.Taint, now time.Time, ownN
 		return false
 	}
 	return slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		takenBack := c.Status == corev1.ConditionFalse && c.LastTransitionTime.After(due)
-		return c.Type == corev1.DisruptionTarget && (c.Reason == ByTaintManager || takenBack)
+		return c.Type == corev1.DisruptionTarget && (c.Reason == ByTaintManager || c.Status == corev1.ConditionFalse)
 	})
 }

@@ -51,7 +51,7 @@ func TestWhichEvictionsThePolicyHasRefused(t *testing.T) {
 		"one that nobody evicts":     {func(p *corev1.Pod) { p.Status.Conditions = p.Status.Conditions[1:] }, false},
 		"one that is preempted":      {func(p *corev1.Pod) { p.Status.Conditions[0].Reason = corev1.PodReasonPreemptionByScheduler }, false},
 		"a condition taken back":     {takenBack(7 * time.Minute), true},
-		"that of an earlier taint":   {takenBack(-time.Minute), false},
+		"one from a swapped taint":   {takenBack(time.Minute), true},
 	} {
 		pod := &corev1.Pod{ObjectMeta: controlledBy("apps/v1", "ReplicaSet", "web-5d8f")}
 		pod.Spec.Tolerations = []corev1.Toleration{{Operator: corev1.TolerationOpExists, TolerationSeconds: new(int64(300))}}
