@@ -157,7 +157,8 @@ func poweroff(e *env) {
 	bootAgain()
 	e.step("with no drain")
 
-	_, err := n.Run(e.ctx, "sh", "-ec", `printf 'shutdownGracePeriod: 40s\nshutdownGracePeriodCriticalPods: 15s\n' >>/var/lib/lab/kubelet.yaml`)
+	_, err := n.Run(e.ctx, "sh", "-ec", `systemctl unmask systemd-logind; systemctl start dbus systemd-logind
+		printf 'shutdownGracePeriod: 40s\nshutdownGracePeriodCriticalPods: 15s\n' >>/var/lib/lab/kubelet.yaml`)
 	e.ok(err)
 	e.ok(n.Restart(lab.Kubelet))
 	e.until("the kubelet to delay shutdowns", func() error {

@@ -85,7 +85,8 @@ func (a *author) shared() {
 		}
 		a.wait(4 * t.Grace)
 		a.line("heal")
-		a.line("run %v", t.Grace+t.Term)
+		// A fault lasts until the last request that it has swallowed is given up.
+		a.line("run %v", max(t.Grace, core.SlowWrite)+t.Term)
 		a.line("expect recovery")
 	}
 }
