@@ -18,6 +18,9 @@ const (
 	udpLoss   = "Throughput that arming costs, datagrams of 64 bytes"
 )
 
+// floodWindow holds 20 turns of each pod.
+const floodWindow = 4 * time.Second
+
 // pair is two like nodes, of which one is armed at a time. Each sample holds both ways round,
 // which cancels whatever else sets them apart.
 type pair struct {
@@ -109,7 +112,7 @@ func (p pair) measureThroughput(r *run) error {
 				return err
 			}
 			began := time.Now()
-			if err := r.sleep(idleWindow); err != nil {
+			if err := r.sleep(floodWindow); err != nil {
 				return err
 			}
 			on, onErr := ratesOf(floods[armed], began)
