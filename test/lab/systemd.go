@@ -62,7 +62,8 @@ func (n *Node) installSystemd(ctx context.Context, disk string) error {
 		"/etc/machine-id":                 machineID() + "\n",
 		host.UnitDir + "/kubelet.service": fmt.Sprintf(kubeletUnit, binDir, strings.Join(n.flags(Kubelet), " ")),
 	}
-	if err := os.MkdirAll(disk+"/etc/systemd/system", 0o755); err != nil {
+	// The node sees this as /etc/systemd/system.
+	if err := os.MkdirAll(disk+"/systemd/system", 0o755); err != nil {
 		return err
 	}
 	for name, unit := range stockUnits {
