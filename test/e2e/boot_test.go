@@ -20,7 +20,7 @@ const bootUnit = "/etc/systemd/system/picket-boot-hold.service"
 
 func init() {
 	register(
-		scenario{name: "reboot-unannounced", shape: three, run: rebootUnannounced, spoils: true, soak: true},
+		scenario{name: "reboot-unannounced", shape: three, run: rebootUnannounced, spoils: true, soak: true, timeout: 8 * time.Minute},
 		scenario{name: "poweroff", shape: withGuest, run: poweroff, spoils: true, soak: true, timeout: 15 * time.Minute},
 	)
 }
@@ -84,6 +84,14 @@ func rebootUnannounced(e *env) {
 	if agents := picketsOn(n, "agent"); len(agents) > 0 || e.object(n).Status.NodeInfo.BootID != boot {
 		e.Fatalf("the reboot was announced: the agents are %v", agents)
 	}
+	// The kubelet has backed off from the agent's token for up to two minutes.
+	retryTokens := func() {
+		e.ClearAPIFaults()
+		_, err := n.Run(e.ctx, "systemctl", "restart", "kubelet")
+		e.ok(err)
+		e.ok(n.Restart(lab.Kubelet))
+	}
+	retryTokens()
 	e.healAndSettle()
 	e.stillOff(w, off)
 	e.awaitStatus("no gap", func(s product.NodeStatus) bool { return len(s.Gaps) == 0 }, n)
@@ -96,7 +104,7 @@ func rebootUnannounced(e *env) {
 	e.awaitInFile(n, "/var/lib/picket/config.yaml", "linked")
 	off = e.rebootUnheard(n)
 	e.awaitTried(n, linked, off)
-	e.ClearAPIFaults()
+	retryTokens()
 	e.awaitResumed(free)
 	e.stillOff(linked, off)
 	e.step("the linked pod has not started")

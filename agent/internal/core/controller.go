@@ -29,8 +29,8 @@ type Controller struct {
 // watchedLease is one node's Lease as the watch last showed it.
 type watchedLease struct {
 	lease Lease
-	// since is when this replica first saw the revision.
-	since Instant
+	// since is when this replica first saw the revision, and listedAt its state and its list of released pods.
+	since, listedAt Instant
 	// waitFrom is when the node's grace after the last outage ends (rule 17).
 	waitFrom Instant
 	// inherited means that no outage has been seen, and waitFrom only allows for one just
@@ -81,6 +81,11 @@ func (c *Controller) SetLease(now Instant, lease Lease) {
 	}
 	if s.lease.Stamp() != lease.Stamp() {
 		s.since = now
+	}
+	if s.lease.UID != lease.UID || s.lease.State != lease.State || !slices.EqualFunc(s.lease.Released, lease.Released, func(a, b ReleasedPod) bool {
+		return a.UID == b.UID && a.Deleted == b.Deleted
+	}) {
+		s.listedAt = now
 	}
 	s.lease, c.watched[lease.Node] = lease, true
 	for _, report := range lease.Reports {
@@ -184,7 +189,7 @@ func (c *Controller) weigh(now Instant, s *watchedLease, tally tally, surplus bo
 	if lease.State == Armed && tally.accusers > len(lease.Jury)/2 {
 		k.Accused = tally.reason
 	}
-	k.mayListMore = lease.State == Revoked && now.Since(s.since) >= t.Term/2
+	k.mayListMore = lease.State == Revoked && now.Since(s.listedAt) >= t.Term/2
 	s.accused.set(now, k.Accused != "")
 
 	// After an outage even Fenced waits: it may come from a restore, and a node's

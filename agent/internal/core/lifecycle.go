@@ -175,7 +175,13 @@ func (a *Agent) Signal(now Instant) {
 	a.life.signalledAt = cmp.Or(a.life.signalledAt, now)
 }
 
-func (a *Agent) stop(podGone bool) { a.life.stopping, a.life.podGone = true, a.life.podGone || podGone }
+func (a *Agent) stop(podGone bool) {
+	l := &a.life
+	if podGone && !l.podGone {
+		l.departure.askAgain()
+	}
+	l.stopping, l.podGone = true, l.podGone || podGone
+}
 
 // ReadInstall answers Output.ReadInstall. In an uninstall the agents go one after another,
 // and their rights at any moment, so the first ones stay to grant to the last.
@@ -304,12 +310,12 @@ func (a *Agent) standDownReason(now Instant, jury Jury) Reason {
 }
 
 // standDownUnheard lets an agent that the API refuses stand down without a write, once its
-// pod is gone (rule 15). A fenced node keeps its hold: it may have been revoked before its
-// pod went, and a replica may carry out the deletions at any later time.
+// pod is gone (rule 15). A node that is fenced or booting keeps its hold: it may have been revoked
+// before its pod went, and a replica may carry out the deletions at any later time.
 func (a *Agent) standDownUnheard() {
 	// A shutdown takes the pod's cgroup away, and leaves the pod in the API.
 	mayBeShutdown := !a.life.departure.answered || a.life.departure.shutdown
-	if a.health.refused && a.life.podGone && !a.fenced() && !mayBeShutdown {
+	if a.health.refused && a.life.podGone && !a.fenced() && !a.orders.boot.on && !mayBeShutdown {
 		a.life.abandoned, a.bond = true, Bond{}
 	}
 }

@@ -189,7 +189,7 @@ func (k Case) mark(f Facts) Marks {
 
 // release carries on with a revoked Lease: it deletes what the Lease lists, and
 // lists what has been bound to the node since. A pod that ignores the taint may
-// be bound there as fast as it is deleted, so such additions wait for the Lease
+// be bound there as fast as it is deleted, so such additions wait for the list
 // to rest, and end well before it outgrows the API's limit.
 func (p *Plan) release(f Facts, mayListMore bool) {
 	lease := f.Lease
@@ -227,7 +227,7 @@ func (p *Plan) release(f Facts, mayListMore bool) {
 
 // fill leaves the node no room for the replacements of its pods, which may tolerate its taint.
 // The room is that of the pods which stay and not zero, since a kubelet that restarts admits
-// its pods by the same number. Once the Lease has rested, that includes those whose deletion is stuck.
+// its pods by the same number. Once the list has rested, that includes those whose deletion is stuck.
 func (p *Plan) fill(f Facts, rested bool) {
 	leaving := f.releasable(f.Lease.Released)
 	for _, pod := range f.Pods {

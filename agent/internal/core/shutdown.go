@@ -16,6 +16,8 @@ const farewellTimeout = 5 * time.Second
 type departure struct {
 	// asked and answered are about Output.ReadMachine, and shutdown is the answer.
 	asked, answered, shutdown bool
+	// outdated means that the answer under way may be older than the end of the agent's pod.
+	outdated bool
 	// draining and drained are about Output.Drain.
 	draining, drained bool
 	drainedAt         Instant
@@ -24,9 +26,23 @@ type departure struct {
 // ReadMachine answers Output.ReadMachine. A machine that cannot say is not shutting down.
 func (a *Agent) ReadMachine(shutdown bool) {
 	d := &a.life.departure
+	if d.outdated && !shutdown {
+		*d = departure{}
+		return
+	}
 	d.answered, d.shutdown = true, shutdown
 	if shutdown {
 		a.emit(Event{Kind: EventShutdown})
+	}
+}
+
+// askAgain drops a no, since a shutdown that has begun meanwhile may be what has ended the agent's pod.
+func (d *departure) askAgain() {
+	switch {
+	case !d.answered:
+		d.outdated = d.asked
+	case !d.shutdown:
+		*d = departure{}
 	}
 }
 
@@ -61,7 +77,7 @@ func (a *Agent) owesLastRenewal() bool {
 	return a.onPermit() && a.own.committedAt < a.life.departure.drainedAt
 }
 
-// askAboutShutdown makes the two requests, each once.
+// askAboutShutdown makes the two requests.
 func (a *Agent) askAboutShutdown(out *Output) {
 	d := &a.life.departure
 	if a.life.stopping && !d.asked {

@@ -134,6 +134,12 @@ var mutants = []mutant{
 	{26, "no-kernel-deadline", "all-stopped", ErrOverlap, []patch{
 		{"guard.go", "return g.wasStopped &&", "return !BROKEN && g.wasStopped &&"},
 	}},
+	{15, "stand-down-in-the-boot-hold", "agent-deleted-in-the-boot-hold", ErrOverlap, []patch{
+		in("lifecycle.go", "!a.orders.boot.on && !mayBeShutdown", "(BROKEN || !a.orders.boot.on) && !mayBeShutdown"),
+	}},
+	{24, "ask-about-a-shutdown-once", "stand-in-at-a-shutdown", ErrOverlap, []patch{
+		in("lifecycle.go", "if podGone && !l.podGone", "OLD && !BROKEN"),
+	}},
 	{15, "ignore-the-agents-pod", "agent-stands-down", ErrOverlap, []patch{
 		in("release.go", "func (f Facts) running(uid PodUID) bool {", "OLD; if BROKEN { return true }"),
 	}},
