@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path"
 	"slices"
 	"strings"
 	"time"
@@ -62,6 +63,11 @@ func rebootUnannounced(e *env) {
 	n, err := e.AddNode(e.ctx, lab.NodeSpec{Systemd: true})
 	e.ok(err)
 	e.confined(n)
+	// The lab gives a host a boot ID of its own, and its containers see the machine's. The hold has to agree with the agent.
+	machineBoot, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	e.ok(err)
+	e.putOn(n, "/etc/machine-boot", machineBoot, 0o644)
+	e.amendUnit(n, path.Base(bootUnit), "BindReadOnlyPaths=/etc/machine-boot:/proc/sys/kernel/random/boot_id")
 	e.settled()
 	e.awaitStatus("no gap", func(s product.NodeStatus) bool { return len(s.Gaps) == 0 }, n)
 	w := e.writer(lab.Writer{Name: "db", On: n, Kind: lab.StatefulSet})
@@ -84,14 +90,6 @@ func rebootUnannounced(e *env) {
 	if agents := picketsOn(n, "agent"); len(agents) > 0 || e.object(n).Status.NodeInfo.BootID != boot {
 		e.Fatalf("the reboot was announced: the agents are %v", agents)
 	}
-	// The kubelet has backed off from the agent's token for up to two minutes.
-	retryTokens := func() {
-		e.ClearAPIFaults()
-		_, err := n.Run(e.ctx, "systemctl", "restart", "kubelet")
-		e.ok(err)
-		e.ok(n.Restart(lab.Kubelet))
-	}
-	retryTokens()
 	e.healAndSettle()
 	e.stillOff(w, off)
 	e.awaitStatus("no gap", func(s product.NodeStatus) bool { return len(s.Gaps) == 0 }, n)
@@ -104,7 +102,7 @@ func rebootUnannounced(e *env) {
 	e.awaitInFile(n, "/var/lib/picket/config.yaml", "linked")
 	off = e.rebootUnheard(n)
 	e.awaitTried(n, linked, off)
-	retryTokens()
+	e.ClearAPIFaults()
 	e.awaitResumed(free)
 	e.stillOff(linked, off)
 	e.step("the linked pod has not started")
@@ -119,9 +117,9 @@ func rebootUnannounced(e *env) {
 	e.awaitGone(n)
 	_, err = n.Run(e.ctx, "/var/lib/picket/boot-hold", "cleanup", "--local")
 	e.ok(err)
-	for _, path := range []string{bootUnit, "/var/lib/picket/boot-hold"} {
-		if _, err := os.Lstat(n.Path(path)); !errors.Is(err, os.ErrNotExist) {
-			e.Errorf("%s is left: %v", path, err)
+	for _, file := range []string{bootUnit, "/var/lib/picket/boot-hold"} {
+		if _, err := os.Lstat(n.Path(file)); !errors.Is(err, os.ErrNotExist) {
+			e.Errorf("%s is left: %v", file, err)
 		}
 	}
 	e.kubectl("label", "node", n.Name, "picket.dev/agent-")
