@@ -18,7 +18,7 @@ const (
 	udpLoss   = "Throughput that arming costs, datagrams of 64 bytes"
 )
 
-// floodWindow holds 20 turns of each pod.
+// floodWindow holds 80 turns of each pod.
 const floodWindow = 4 * time.Second
 
 // pair is two like nodes, of which one is armed at a time. Each sample holds both ways round,

@@ -2,15 +2,34 @@ package main
 
 import (
 	"fmt"
-	"io"
+	"log"
 	"net"
+	"runtime"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/picket-dev/picket/test/lab/witness"
 )
 
 // burst is how long one protocol is flooded at a time.
-const burst = 40 * time.Millisecond
+const burst = 10 * time.Millisecond
+
+// onOneCPU keeps the calling goroutine on the first CPU. With sender and receiver there, a rate
+// depends on their work alone, and not on where the scheduler has put them.
+func onOneCPU() error {
+	runtime.LockOSThread()
+	var allowed, first unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
+		return err
+	}
+	for cpu := 0; first.Count() == 0; cpu++ {
+		if allowed.IsSet(cpu) {
+			first.Set(cpu)
+		}
+	}
+	return unix.SchedSetaffinity(0, &first)
+}
 
 // flood takes every second turn at sending to a drain as fast as it can, so that two pods
 // measure the same machine at nearly the same time. Each turn's record has its bytes a second
@@ -22,6 +41,9 @@ func (p process) flood(target string, turn int) error {
 	}
 	datagrams, err := net.Dial("udp", target)
 	if err != nil {
+		return err
+	}
+	if err := onOneCPU(); err != nil {
 		return err
 	}
 	const period = 5 * burst
@@ -61,7 +83,16 @@ func (p process) drain(addr string) error {
 	for err == nil {
 		var conn net.Conn
 		if conn, err = listener.Accept(); err == nil {
-			go func() { _, _ = io.Copy(io.Discard, conn) }()
+			go func() {
+				if err := onOneCPU(); err != nil {
+					log.Fatal(err)
+				}
+				for buf := make([]byte, 256<<10); ; {
+					if _, err := conn.Read(buf); err != nil {
+						return
+					}
+				}
+			}()
 		}
 	}
 	return err
