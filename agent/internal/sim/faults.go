@@ -177,6 +177,12 @@ func (c *command) restore(verb string) {
 			n.object.lease = nil
 		}
 	}
+	// A disarmed node has no hold against a replica that is still carrying out its release.
+	if !careless && slices.ContainsFunc(c.nodes, func(n *node) bool { return n.vouchedAt != 0 && !n.holdsAtBoot() }) {
+		for _, r := range c.replicas {
+			r.restart()
+		}
+	}
 }
 
 // administer does what operators do. What needs the API does nothing while that is down.

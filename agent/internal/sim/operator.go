@@ -24,11 +24,16 @@ var objections = map[core.ObjectionKind]string{
 // operatorPatience is how long an operator keeps trying to release a node before the machine is powered on.
 const operatorPatience = 5 * time.Minute
 
+func (n *node) holdsAtBoot() bool {
+	s := n.disk.stored
+	return s != nil && (s.Bond.Armed || s.Fence != "")
+}
+
 // keptOff reports whether the operator who has said that the machine is off still sees to that.
 // Only a node that went down disarmed depends on it, and any other is powered on at any moment.
 func (n *node) keptOff() bool {
-	s, lease := n.disk.stored, n.object.readable()
-	if n.vouchedAt == 0 || n.w.now-n.vouchedAt > operatorPatience || s != nil && (s.Bond.Armed || s.Fence != "") {
+	lease := n.object.readable()
+	if n.vouchedAt == 0 || n.w.now-n.vouchedAt > operatorPatience || n.holdsAtBoot() {
 		return false
 	}
 	pending := lease != nil && lease.Reason == core.ReasonPoweredOff &&
