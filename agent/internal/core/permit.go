@@ -377,6 +377,10 @@ func (a *Agent) readOwn(now Instant, outcome Outcome, lease Lease) {
 	if outcome == OK && wentBack {
 		l.restored = lease.UID
 	}
+	if a.juror.recovering {
+		// The bans went with the disk, and a replica may still be about to delete these pods.
+		a.orders.ban(now, lease.Spent...)
+	}
 	l.found(lease)
 	a.juror.adopt(now, &lease.Record, a.timing().Suspect)
 

@@ -134,6 +134,9 @@ var mutants = []mutant{
 	{26, "no-kernel-deadline", "all-stopped", ErrOverlap, []patch{
 		{"guard.go", "return g.wasStopped &&", "return !BROKEN && g.wasStopped &&"},
 	}},
+	{12, "forget-spent-pods-with-the-disk", "spent-and-the-disk-lost", ErrOverlap, []patch{
+		in("permit.go", "a.orders.ban(now, lease.Spent...)", "if !BROKEN { OLD }"),
+	}},
 	{15, "stand-down-in-the-boot-hold", "agent-deleted-in-the-boot-hold", ErrOverlap, []patch{
 		in("lifecycle.go", "!a.orders.boot.on && !mayBeShutdown", "(BROKEN || !a.orders.boot.on) && !mayBeShutdown"),
 	}},
