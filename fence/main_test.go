@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	ossignal "os/signal"
+	"runtime"
 	"testing"
 	"time"
 
@@ -15,6 +16,10 @@ import (
 
 // roleEnv makes the test binary play a process of a node.
 const roleEnv = "FENCE_TEST_ROLE"
+
+// The tests are the sandbox's PID 1, whose network the fence takes for the host's. So its
+// first thread must never be one that visits a pod's.
+func init() { runtime.LockOSThread() }
 
 // TestMain runs all tests in one sandbox, where they cannot reach a real pod.
 func TestMain(m *testing.M) {

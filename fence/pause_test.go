@@ -156,7 +156,9 @@ func TestPauseAndRunInQuickSuccessionEndAsOrdered(t *testing.T) {
 		var last *netJob
 		for i := range 5 + round%2 {
 			last = newNetJob(h.pod, Action(i%2), func() {})
-			<-last.found
+			if <-last.found; last.ns == nil {
+				t.Fatalf("round %d found no namespace among the processes %v: %v", round, h.pod.Mains(), last.err)
+			}
 			c.update([]*netJob{last}, false)
 		}
 		<-last.done
