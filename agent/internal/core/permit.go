@@ -1,6 +1,9 @@
 package core
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // This file is the node's half of the argument. An armed node runs its pods only until its
 // permit ends, and only a grant from its jury or an acknowledged write extends the permit
@@ -248,7 +251,10 @@ func (a *Agent) draft(now Instant) (record Record, lifts bool) {
 			record.Detail = a.life.detail
 		}
 	}
-	record.Settling, record.Spent = a.settling(), a.orders.spent()
+	// A replica may delete a spent pod at any later time, so its ban has to outlast a reboot.
+	record.Settling, record.Spent = a.settling(), slices.DeleteFunc(a.orders.spent(), func(uid PodUID) bool {
+		return !a.disk.guarantees(func(s *Stored) bool { return slices.Contains(s.Banned, uid) })
+	})
 	return record, a.fenced()
 }
 

@@ -146,7 +146,8 @@ func (a *author) failover() {
 		a.line("expect recovery")
 	}
 	fault := pick(a, "isolate", "isolate", "split", "api cut", "api mute", "kubelet stop", "power-off", "shut-down", "hang", "drop all", "request")
-	if fault == "isolate" && a.oneIn(4) {
+	slow := fault == "isolate" && a.oneIn(4)
+	if slow {
 		a.line("webhook slow")
 	}
 	a.line("%s %s", fault, a.victim)
@@ -158,6 +159,10 @@ func (a *author) failover() {
 	if next := a.anyNode(); a.size >= 4 && next != a.victim {
 		// Juries must mend in time for a second loss.
 		a.line("webhook off")
+		if slow {
+			// A strict pod that it has stopped before its start is kept if its node is lost during the deletion.
+			a.line("run %v", core.SlowWrite)
+		}
 		a.line("run %v", 2*a.timing.Renewal)
 		a.line("pod next %s", next)
 		a.line("isolate %s", next)

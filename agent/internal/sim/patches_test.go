@@ -134,6 +134,9 @@ var mutants = []mutant{
 	{26, "no-kernel-deadline", "all-stopped", ErrOverlap, []patch{
 		{"guard.go", "return g.wasStopped &&", "return !BROKEN && g.wasStopped &&"},
 	}},
+	{12, "list-a-ban-before-it-is-stored", "spent-on-a-failing-disk", ErrOverlap, []patch{
+		in("permit.go", "return !a.disk.guarantees(func(s *Stored) bool { return slices.Contains(s.Banned, uid) })", "OLD && !BROKEN"),
+	}},
 	{12, "forget-spent-pods-with-the-disk", "spent-and-the-disk-lost", ErrOverlap, []patch{
 		in("permit.go", "a.orders.ban(now, lease.Spent...)", "if !BROKEN { OLD }"),
 	}},
