@@ -14,7 +14,7 @@ func init() {
 	register(
 		scenario{name: "isolated", shape: three, run: isolated},
 		scenario{name: "majority-lost", shape: three, run: majorityLost},
-		scenario{name: "stubborn", shape: three, run: stubborn},
+		scenario{name: "stubborn", shape: three, run: stubborn, soak: true},
 		scenario{name: "api-outage", shape: three, run: apiOutage},
 		scenario{name: "lease-lost", shape: five, run: leaseLost},
 	)

@@ -12,7 +12,7 @@ import (
 func init() {
 	register(
 		scenario{name: "one-way", shape: five, run: oneWay, soak: true},
-		scenario{name: "lossy", shape: five, run: lossy},
+		scenario{name: "lossy", shape: five, run: lossy, soak: true},
 		// It leaves a long hold-down behind, so it comes last on its cluster.
 		scenario{name: "flapping", shape: zoned, run: flapping, spoils: true, soak: true},
 	)

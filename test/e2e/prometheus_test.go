@@ -8,7 +8,7 @@ import (
 	"github.com/picket-dev/picket/test/lab"
 )
 
-func init() { register(scenario{name: "prometheus", shape: three, run: prometheus}) }
+func init() { register(scenario{name: "prometheus", shape: three, run: prometheus, soak: true}) }
 
 // A real Prometheus, set up from the chart, watches a clean failover.
 func prometheus(e *env) {

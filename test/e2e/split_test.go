@@ -16,8 +16,8 @@ var (
 
 func init() {
 	register(
-		scenario{name: "island", shape: five, run: island},
-		scenario{name: "even-split", shape: four, run: evenSplit},
+		scenario{name: "island", shape: five, run: island, soak: true},
+		scenario{name: "even-split", shape: four, run: evenSplit, soak: true},
 		scenario{name: "zone", shape: zoned, run: zone, soak: true},
 		scenario{name: "blackout", shape: three, run: blackout},
 	)

@@ -22,7 +22,7 @@ func init() {
 	register(
 		scenario{name: "uninstall", shape: uninstalled, run: func(e *env) { uninstallWhileFenced(e, false) }},
 		scenario{name: "uninstall-isolated", shape: uninstalled, run: func(e *env) { uninstallWhileFenced(e, true) }, soak: true},
-		scenario{name: "uninstall-orders", shape: uninstalled, run: uninstallInEachOrder},
+		scenario{name: "uninstall-orders", shape: uninstalled, run: uninstallInEachOrder, soak: true},
 	)
 }
 
