@@ -120,7 +120,7 @@ func writeDurably(path string, data []byte) error {
 	if err != nil {
 		return errors.Join(err, file.Cleanup())
 	}
-	return syncDir(dir)
+	return SyncDir(dir)
 }
 
 // makeDir is os.MkdirAll with each new folder made durable.
@@ -135,10 +135,11 @@ func makeDir(dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	return syncDir(parent)
+	return SyncDir(parent)
 }
 
-func syncDir(dir string) error {
+// SyncDir makes the names in a folder outlast a power cut.
+func SyncDir(dir string) error {
 	folder, err := os.Open(dir)
 	if err != nil {
 		return err

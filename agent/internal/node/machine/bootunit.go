@@ -13,6 +13,8 @@ import (
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
+
+	"github.com/picket-dev/picket/agent/internal/api/codec"
 )
 
 const (
@@ -75,7 +77,7 @@ func (u BootUnit) Install(args []string) error {
 	if err != nil {
 		return fmt.Errorf("write /%s/%s: %w", unitDir, unitName, err)
 	}
-	return errors.Join(syncDir(u.StateDir), syncDir(wants), syncDir(dir))
+	return errors.Join(codec.SyncDir(u.StateDir), codec.SyncDir(wants), codec.SyncDir(dir))
 }
 
 func (u BootUnit) check() error {
@@ -116,14 +118,6 @@ func copySelf(to string) error {
 		return err
 	}
 	return file.CloseAtomicallyReplace()
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // Installed reports whether the last step of an Install has been made.
