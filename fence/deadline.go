@@ -88,6 +88,10 @@ type Deadline struct {
 	until    time.Duration
 	madeFrom listBasis
 	listErr  error
+	// gates counts those that this process has had, and doorless means that their doors have been told to come off.
+	doors    *doorman
+	gates    int
+	doorless bool
 }
 
 type listBasis struct {
@@ -97,10 +101,14 @@ type listBasis struct {
 }
 
 // Deadline needs Config.Deadline.
-func (f *Fence) Deadline() *Deadline { return findDeadline(f, f.cfg.HostRoot) }
+func (f *Fence) Deadline() *Deadline {
+	d := findDeadline(f, f.cfg.HostRoot)
+	d.doors = newDoorman(f, d.unified.Root)
+	return d
+}
 
 func findDeadline(f *Fence, hostRoot string) *Deadline {
-	d := &Deadline{fence: f}
+	d := &Deadline{fence: f, gates: 1}
 	d.unified, d.broken = cgroups.OpenUnified(filepath.Join(hostRoot, "sys/fs/cgroup"))
 	d.unsure = d.broken == nil
 	d.search()
@@ -118,7 +126,9 @@ func (d *Deadline) search() {
 }
 
 // RemoveDeadline takes away the one that any process has left.
-func RemoveDeadline(hostRoot string) error { return findDeadline(nil, hostRoot).Remove() }
+func RemoveDeadline(hostRoot string) error {
+	return errors.Join(findDeadline(nil, hostRoot).removeGate(), removeDoors(hostRoot))
+}
 
 // Keep is in force when it returns. Only the first call, and the first after Remove, can wait for the kernel.
 func (d *Deadline) Keep(p Permit) {
@@ -127,7 +137,7 @@ func (d *Deadline) Keep(p Permit) {
 		if d.gate, d.broken = gate.Attach(d.unified.Root); d.gate != nil {
 			d.broken = d.gate.SetUntil(p.Until)
 		}
-		d.until, d.madeFrom = p.Until, listBasis{}
+		d.until, d.madeFrom, d.gates = p.Until, listBasis{}, d.gates+1
 	}
 	if d.gate == nil {
 		return
@@ -140,6 +150,8 @@ func (d *Deadline) Keep(p Permit) {
 		if basis != d.madeFrom {
 			d.madeFrom = basis
 			d.listErr = errors.Join(d.gate.SetCgroups(g.verdicts(p.OnExpiry)), d.gate.SetLanes(g.lanes(p.OnExpiry, d.unified), basis.exact))
+			d.doorless = false
+			d.doors.wish(doorWish{d.gates, g.pods})
 		}
 	}
 	if wasClosed && !closed {
@@ -154,6 +166,14 @@ func (d *Deadline) Keep(p Permit) {
 
 // Remove takes the deadline away, if there is one.
 func (d *Deadline) Remove() error {
+	if !d.doorless {
+		d.doorless = true
+		d.doors.wish(doorWish{})
+	}
+	return d.removeGate()
+}
+
+func (d *Deadline) removeGate() error {
 	if d.search(); d.unsure {
 		return d.broken
 	}
@@ -166,12 +186,20 @@ func (d *Deadline) Remove() error {
 	}
 	const never = time.Duration(1<<63 - 1)
 	err := errors.Join(lastWords, d.gate.SetUntil(never), d.gate.Detach())
-	d.Close()
+	d.closeGate()
 	return err
 }
 
 // Close leaves the deadline in force.
 func (d *Deadline) Close() {
+	if d.doors != nil {
+		d.doors.close()
+	}
+	d.doors = nil
+	d.closeGate()
+}
+
+func (d *Deadline) closeGate() {
 	if d.gate != nil {
 		d.gate.Close()
 	}
@@ -183,7 +211,7 @@ func (d *Deadline) Problem() error {
 	if g := d.fence.ground.Load(); g != nil && g.stray {
 		return errors.New("its runtime does not put containers into cgroup v2")
 	}
-	return cmp.Or(d.broken, d.listErr)
+	return cmp.Or(d.broken, d.listErr, *d.doors.problem.Load())
 }
 
 // dropLastWords keeps what a dead process wrote from arriving when the gate opens. A pod's own

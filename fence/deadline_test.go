@@ -154,7 +154,10 @@ func TestADeadPodsLastWordsDoNotOutliveTheDeadline(t *testing.T) {
 }
 
 func TestAHostWithoutCgroupV2SaysThatItHasNoDeadline(t *testing.T) {
-	d := findDeadline(newNode(t).fence(), t.TempDir())
+	n := newNode(t)
+	n.cfg.HostRoot = t.TempDir()
+	d := n.fence().Deadline()
+	defer d.Close()
 	d.Keep(Permit{})
 	if d.Problem() == nil {
 		t.Error("no problem is reported")

@@ -68,6 +68,9 @@ func work(role, path string) error {
 	if role == "udp" || role == "tcp" {
 		return send(role, path)
 	}
+	if role == "tap" || role == "packet" {
+		return sendFrames(role, path)
+	}
 	if role == "stat" {
 		_, err := os.Stat(path)
 		return err

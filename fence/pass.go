@@ -137,10 +137,18 @@ func podSet(pods []PodUID, more []string) []PodUID {
 // podCgroups lists the pods for a survey of their volumes. Where that fails, a pass says why.
 func (f *Fence) podCgroups() map[string]volumes.Pod {
 	pods := map[string]volumes.Pod{}
+	for uid, pod := range f.scanPods() {
+		pods[string(uid)] = pod
+	}
+	return pods
+}
+
+func (f *Fence) scanPods() map[PodUID]cgroups.Pod {
+	pods := map[PodUID]cgroups.Pod{}
 	if tree, err := cgroups.Open(f.host("/sys/fs/cgroup")); err == nil {
 		inv, _ := tree.Scan()
 		for _, pod := range inv.Pods {
-			pods[pod.UID] = pod
+			pods[PodUID(pod.UID)] = pod
 		}
 	}
 	return pods

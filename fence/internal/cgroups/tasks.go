@@ -37,6 +37,12 @@ func (p Pod) Tasks() ([]int, error) {
 	return p.list("tasks")
 }
 
+// Processes returns those of the pod's processes that can be listed.
+func (p Pod) Processes() []int {
+	pids, _ := p.list("cgroup.procs")
+	return pids
+}
+
 // Mains returns the oldest process of each container: the one that the runtime
 // started, and signals. It can block as proc.Oldest does.
 func (p Pod) Mains() []int {

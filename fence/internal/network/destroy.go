@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"os"
-	"runtime"
 
 	"golang.org/x/sys/unix"
 )
@@ -24,25 +22,10 @@ const (
 
 // dial opens a netlink socket in the namespace.
 func (n *Namespace) dial(protocol int) (s *socket, err error) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		runtime.LockOSThread()
-		var back *os.File
-		if back, err = os.Open("/proc/thread-self/ns/net"); err != nil {
-			runtime.UnlockOSThread()
-			return
-		}
-		defer func() { _ = back.Close() }()
-		if err = os.NewSyscallError("setns", unix.Setns(int(n.file.Fd()), unix.CLONE_NEWNET)); err == nil {
-			s, err = dial(protocol)
-		}
-		// A thread that cannot return stays locked, and ends with this goroutine.
-		if unix.Setns(int(back.Fd()), unix.CLONE_NEWNET) == nil {
-			runtime.UnlockOSThread()
-		}
-	}()
-	<-done
+	err = n.within(func() (err error) {
+		s, err = dial(protocol)
+		return err
+	})
 	return s, err
 }
 
