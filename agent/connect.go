@@ -104,7 +104,7 @@ func (p *peers) watchKeys(ctx context.Context) {
 		})
 	}
 	if path := p.opts.GossipKeyFile; path != "" {
-		for ok := true; ok; ok = clock.Sleep(ctx, configPoll) {
+		for ok := true; ok; ok = clock.Sleep(ctx, clock.UntilRound(configPoll)) {
 			list, err := os.ReadFile(path)
 			use(path, list, err)
 		}

@@ -104,6 +104,21 @@ func (l *leases) readKubelet(ctx context.Context, timeout time.Duration) {
 	l.tell(ctx, func(now core.Instant, c *core.Agent) { c.ReadKubelet(now, outcomes[kube.Classify(err)], version) })
 }
 
+// localPatience is how long the machine's own apiserver gets to read from etcd.
+const localPatience = 2 * time.Second
+
+// readLocal asks the apiserver at the node's own address for the kubelet's Lease, if there is such an apiserver.
+func (l *leases) readLocal(ctx context.Context, node netip.Addr) {
+	outcome := core.Missing
+	if pinned, found := l.client.Only(ctx, node); found {
+		request, cancel := context.WithTimeout(pinned, localPatience)
+		defer cancel()
+		_, err := l.client.Leases(corev1.NamespaceNodeLease).Get(request, l.opts.Node)
+		outcome = outcomes[kube.Classify(err)]
+	}
+	l.tell(ctx, func(_ core.Instant, c *core.Agent) { c.ReadLocalAPI(outcome) })
+}
+
 // noteAPI logs when access to the node's Lease is lost and regained, not every attempt.
 func (l *leases) noteAPI(result kube.Outcome, err error) {
 	if result == kube.Conflict || result == kube.NotFound || result == l.last {

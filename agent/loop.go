@@ -13,6 +13,7 @@ import (
 	"github.com/picket-dev/picket/agent/internal/config"
 	"github.com/picket-dev/picket/agent/internal/core"
 	"github.com/picket-dev/picket/agent/internal/node/footprint"
+	"github.com/picket-dev/picket/gossip"
 )
 
 // node is a running agent: the core, and the parts that connect it to the world. One
@@ -60,7 +61,8 @@ func (n *node) run(signal context.Context, crashing bool) error {
 		case deliver := <-n.inbox:
 			deliver(clock.Now(), n.core)
 		case message := <-n.peers.messages():
-			n.peers.receive(ctx, n.core, message)
+			timer.Reset(min(out.Wake.Since(clock.Now()), burst))
+			n.receiveBurst(ctx, message, timer.C)
 		case <-n.peers.changed():
 			n.core.SetMembers(n.peers.members())
 		case <-n.enforcer.fence.Changed():
@@ -79,14 +81,33 @@ func (n *node) run(signal context.Context, crashing bool) error {
 	return n.close()
 }
 
+// burst is how long a step waits for the other datagrams of a round of heartbeats.
+const burst = 5 * time.Millisecond
+
+// receiveBurst answers each datagram at once, and leaves one step for all of them.
+func (n *node) receiveBurst(ctx context.Context, message gossip.Message, over <-chan time.Time) {
+	for {
+		n.peers.receive(ctx, n.core, message)
+		select {
+		case message = <-n.peers.messages():
+		case <-over:
+			return
+		}
+	}
+}
+
 // step gives the core what has to be asked for each time, and carries out what it decides.
 func (n *node) step(ctx context.Context) core.Output {
 	now := clock.Now()
+	n.core.Align(now, time.Duration(time.Now().UnixNano()))
 	guarded := !n.settings.DryRun && !n.core.Situation().Halting
 	if n.enforcer.guard.Want(guarded); guarded {
 		n.core.SetFault(now, core.ReasonGuardUnavailable, problemOf(n.enforcer.guard.Check()))
 	}
 	n.host.tellGaps(n.core, n.enforcer.deadline.Problem())
+	if silence := n.client.Silence(); silence > 0 {
+		n.core.APISilent(now, silence)
+	}
 	if asked := n.view.suspension; asked != nil {
 		n.core.SetSuspension(asked.at(time.Now()))
 	}
@@ -119,6 +140,9 @@ func (n *node) dispatch(ctx context.Context, out core.Output) {
 	}
 	if out.ReadKubelet {
 		go n.leases.readKubelet(ctx, timeout)
+	}
+	if out.ReadLocalAPI {
+		go n.leases.readLocal(ctx, n.contacts.Address)
 	}
 	if out.ReadInstall {
 		go readInstall(ctx, n.process, n.view.ownPod())

@@ -44,7 +44,7 @@ func loadSettings(p *process) (*settings, error) {
 func (s *settings) watch(ctx context.Context, changed func()) {
 	p := s.process
 	var kept, seen []byte
-	for ok := true; ok; ok = clock.Sleep(ctx, configPoll) {
+	for ok := true; ok; ok = clock.Sleep(ctx, clock.UntilRound(configPoll)) {
 		if unchanged(p.opts.ConfigFile, &seen) {
 			continue
 		}

@@ -125,7 +125,7 @@ func TestSpellings(t *testing.T) {
 }
 
 func TestProfilesPassTheirOwnChecks(t *testing.T) {
-	for _, profile := range []Profile{ProfileFast, ProfileDefault, ProfileRelaxed} {
+	for _, profile := range []Profile{ProfileInstant, ProfileFast, ProfileDefault, ProfileRelaxed} {
 		c := parse(t, "profile: "+string(profile))
 		if c.Timing != profile.Timing() {
 			t.Errorf("%s: got %+v", profile, c.Timing)

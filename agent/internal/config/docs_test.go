@@ -30,7 +30,7 @@ func TestReferenceMatchesTheCode(t *testing.T) {
 	for _, key := range regexp.MustCompile(`(?m)^(\w+):`).FindAllStringSubmatch(string(Default().YAML()), -1) {
 		rows = append(rows, "| `"+key[1])
 	}
-	for _, profile := range []Profile{ProfileFast, ProfileDefault, ProfileRelaxed} {
+	for _, profile := range []Profile{ProfileInstant, ProfileFast, ProfileDefault, ProfileRelaxed} {
 		row := fmt.Sprintf("| `%s` |", profile)
 		for _, value := range reflect.ValueOf(timings(profile.Timing())).Fields() {
 			row += fmt.Sprintf(" %v |", value)

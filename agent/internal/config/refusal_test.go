@@ -57,13 +57,13 @@ var refusals = []struct {
 	{"watchdog:\n  timeout: 5s", 2, "without a device"},
 	{"watchdog:\n  device: /dev/watchdog\n  timeout: 1.5s", 3, "whole seconds; write 2s"},
 
-	{"term: 999ms", 1, "use 1s to 5m0s"},
+	{"term: 499ms", 1, "use 500ms to 5m0s"},
 	{"term: 500m", 1, "out of range"},
 	{"grace: -4s", 1, "out of range"},
 	{"term: 4s\ndryRun: true", 1, "suspectAfter (1.5s, from profile default) is over a third of term (4s)"},
 	{"heartbeat: 301ms\nprofile: fast", 1, "is over half of suspectAfter (600ms, from profile fast)"},
-	{"\nmargin: 299ms", 2, "raise margin to 300ms"},
-	{"term: 2m\nwatchdog: {device: /dev/watchdog}", 1, "raise margin to 1.45s"},
+	{"\nmargin: 149ms", 2, "raise margin to 150ms"},
+	{"term: 2m\nwatchdog: {device: /dev/watchdog}", 1, "raise margin to 1.3s"},
 	{"\ngrace: 2.9s", 2, "raise grace to 3s"},
 
 	{"rules:\n  - mode: exempt", 2, "would match every pod"},

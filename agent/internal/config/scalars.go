@@ -32,7 +32,7 @@ const (
 
 var scalars = map[string]scalar{
 	"version":   {strconv.Itoa(version), plainVersion},
-	"profile":   oneOf(string(ProfileFast), string(ProfileDefault), string(ProfileRelaxed)),
+	"profile":   oneOf(string(ProfileInstant), string(ProfileFast), string(ProfileDefault), string(ProfileRelaxed)),
 	"mode":      oneOf(string(core.ModeFence), string(core.ModeStrict), string(core.ModePause), string(core.ModeExempt)),
 	"operator":  oneOf("In", "NotIn", "Exists", "DoesNotExist"),
 	"bool":      {"true or false", plainBool},
@@ -49,7 +49,7 @@ var scalars = map[string]scalar{
 
 	// Each range is what makes sense whatever the other settings are.
 	"term":              durationIn(core.MinTerm, 5*time.Minute),
-	"margin":            durationIn(timeToStop, 5*time.Minute),
+	"margin":            durationIn(core.TimeToSilence, 5*time.Minute),
 	"heartbeat":         durationIn(50*time.Millisecond, 30*time.Second),
 	"suspectAfter":      durationIn(100*time.Millisecond, 100*time.Second),
 	"renewal":           durationIn(time.Second, time.Minute),

@@ -14,6 +14,7 @@ type Profile string
 
 // The profiles, from the quickest failover to the most patient.
 const (
+	ProfileInstant Profile = "instant"
 	ProfileFast    Profile = "fast"
 	ProfileDefault Profile = "default"
 	ProfileRelaxed Profile = "relaxed"
@@ -23,6 +24,8 @@ const (
 func (p Profile) Timing() core.Timing {
 	const ms, s = time.Millisecond, time.Second
 	switch p {
+	case ProfileInstant:
+		return core.Timing{Term: 600 * ms, Margin: 150 * ms, Heartbeat: 100 * ms, Suspect: 200 * ms, Renewal: 4 * s, Grace: 4 * s}
 	case ProfileFast:
 		return core.Timing{Term: 2 * s, Margin: 500 * ms, Heartbeat: 200 * ms, Suspect: 600 * ms, Renewal: 4 * s, Grace: 4 * s}
 	case ProfileRelaxed:
@@ -31,10 +34,6 @@ func (p Profile) Timing() core.Timing {
 		return core.Timing{Term: 5 * s, Margin: s, Heartbeat: 500 * ms, Suspect: 1500 * ms, Renewal: 10 * s, Grace: 10 * s}
 	}
 }
-
-// timeToStop is the least that a margin must leave for noticing the deadline
-// and freezing every pod.
-const timeToStop = 250 * time.Millisecond
 
 // timings is a [core.Timing] as the file has it.
 type timings struct {
@@ -70,11 +69,11 @@ func (t timings) checkTimings(at *yaml.Node, profile Profile) error {
 			"%s is over half of %s, so one lost packet would raise an alarm; lower heartbeat to %v or raise suspectAfter to %v",
 			say("heartbeat", t.Heartbeat), suspect, t.Suspect/2, 2*t.Heartbeat)
 	}
-	// margin ≥ term / 100 + timeToStop.
-	if least := t.Term/100 + timeToStop; t.Margin < least {
+	// A node lengthens a margin that is too short for its own pods.
+	if least := core.Timing(t).Drift() + core.TimeToSilence; t.Margin < least {
 		return errorAt(lineOf(at, "margin", "term"),
-			"%s does not cover 1%% of %s for clock drift plus %v to stop the pods, so a pod could overlap its replacement; raise margin to %v",
-			say("margin", t.Margin), term, timeToStop, least)
+			"%s does not cover 1%% of %s for clock drift plus %v for packets on their way, so a pod could overlap its replacement; raise margin to %v",
+			say("margin", t.Margin), term, core.TimeToSilence, least)
 	}
 	// grace ≥ 2 × suspectAfter. Jurors must notice a shared outage, and say so,
 	// before a node concludes that it is the odd one out.

@@ -50,10 +50,8 @@ type Agent struct {
 	orders podOrders
 	disk   disk
 	turns  turns
+	rhythm rhythm
 
-	// beatAt is when the last heartbeats were sent. beatDue sends the next ones early.
-	beatAt  Instant
-	beatDue bool
 	// reading holds the other nodes' Leases being read, and when each read was sent.
 	reading map[NodeName]Instant
 	events  []Event
@@ -159,6 +157,8 @@ type Output struct {
 	Reads []NodeName
 	// ReadKubelet asks for the kubelet's Lease, through [Agent.ReadKubelet].
 	ReadKubelet bool
+	// ReadLocalAPI asks for a read from the apiserver on this machine and no other, through [Agent.ReadLocalAPI].
+	ReadLocalAPI bool
 	// ReadInstall asks what is left of picket's objects, through [Agent.ReadInstall].
 	ReadInstall bool
 	// ReadMachine asks whether the machine is shutting down, through [Agent.ReadMachine].
@@ -281,10 +281,9 @@ func (a *Agent) Step(now Instant) Output {
 	// Then it talks to others. The jury goes into the offer, the offer and the votes into
 	// the write, and the save comes last so that it holds all that this step has changed.
 	t := a.timing()
-	out := Output{Wake: a.beatAt.Add(t.Heartbeat)}
-	jury, beat := a.wanted.Jury, a.beatDue || now.Since(a.beatAt) >= t.Heartbeat
+	jury, beat := a.wanted.Jury, a.rhythm.beat(now, t.Heartbeat)
+	out := Output{Wake: a.rhythm.wake(t.Heartbeat)}
 	if beat {
-		a.beatAt, a.beatDue, out.Wake = now, false, now.Add(t.Heartbeat)
 		jury = a.seatJury(now)
 	}
 	a.makeOffer(now, jury)

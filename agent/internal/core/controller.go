@@ -9,9 +9,12 @@ import (
 // This file is the evidence that a controller replica gathers from its watches, and how
 // long it waits before a node may be revoked or readmitted (rules 8, 9 and 17).
 
-// ProbeInterval is how often a controller must prove its API access. It is
-// shorter than any node's term.
-const ProbeInterval = MinTerm / 2
+const (
+	// ProbeInterval is how often a controller must prove its API access.
+	ProbeInterval = 500 * time.Millisecond
+	// leastOutage is the shortest gap between two proofs that it can tell from a slow answer.
+	leastOutage = 2 * ProbeInterval
+)
 
 // Controller is the state machine of one controller replica. It is fed from
 // watches, which may lag by any amount, and so it decides only which nodes to
@@ -36,6 +39,9 @@ type watchedLease struct {
 	// inherited means that no outage has been seen, and waitFrom only allows for one just
 	// before the replica started. A write by the node then ends that allowance.
 	inherited bool
+	// steadyFor is what the node said of the API in a write that this replica saw arrive, at steadyAt.
+	steadyFor time.Duration
+	steadyAt  Instant
 	// accused and calm are since when most of its jurors report it, and since when
 	// nothing speaks against it.
 	accused, calm onset
@@ -57,7 +63,7 @@ type Marks struct {
 
 // NewController returns a replica that has seen nothing yet. For all it knows an
 // outage has just ended, so a node gets its grace until the replica has seen it
-// write (rule 17).
+// write, or its jurors say that there was none (rule 17).
 func NewController(now Instant) *Controller {
 	return &Controller{
 		nodes: map[NodeName]*watchedLease{}, marks: map[NodeName]Marks{}, watched: map[NodeName]bool{},
@@ -76,8 +82,11 @@ func (c *Controller) SetLease(now Instant, lease Lease) {
 		// Only a restore turns a Lease back. It counts as an outage, however short.
 		s.waitFrom, s.inherited = now.Add(lease.Timing.Grace), false
 	}
-	if s.inherited && s.lease.UID == lease.UID && lease.Renewed > s.lease.Renewed {
-		s.waitFrom, s.inherited = 0, false
+	if s.lease.UID == lease.UID && lease.Renewed > s.lease.Renewed {
+		s.steadyFor, s.steadyAt = lease.APISteadyFor, now
+		if s.inherited {
+			s.waitFrom, s.inherited = 0, false
+		}
 	}
 	if s.lease.Stamp() != lease.Stamp() {
 		s.since = now
@@ -111,7 +120,7 @@ func (c *Controller) SetMarks(node NodeName, marks Marks) {
 // Contact says that the API has answered a read which no cache can serve. The
 // caller tries one every ProbeInterval.
 func (c *Controller) Contact(now Instant) {
-	if gap := now.Since(c.contactAt); gap > MinTerm {
+	if gap := now.Since(c.contactAt); gap > leastOutage {
 		c.backAt = now
 		for _, s := range c.nodes {
 			if t := s.lease.Timing; gap > t.Term {
@@ -194,7 +203,8 @@ func (c *Controller) weigh(now Instant, s *watchedLease, tally tally, surplus bo
 
 	// After an outage even Fenced waits: it may come from a restore, and a node's
 	// request from before can take the whole grace to time out (rule 17).
-	inTouch := now.Since(c.contactAt) <= t.Term && now >= s.waitFrom.Add(t.wait())
+	noOutage := s.inherited && tally.steady >= lease.Jury.Votes()
+	inTouch := now.Since(c.contactAt) <= max(t.Term, leastOutage) && (noOutage || now >= s.waitFrom.Add(t.wait()))
 	waited := now.Since(s.since) >= t.wait() // rule 9
 	writeHasExpired := lease.State == Armed && waited
 	switch {
@@ -223,6 +233,8 @@ func (c *Controller) weigh(now Instant, s *watchedLease, tally tally, surplus bo
 type tally struct {
 	votes, accusers int
 	reason          Reason
+	// steady counts the jurors by whose word any outage ended before the node's head start.
+	steady int
 	// overtaken means that a juror has heard a later revision, as after an etcd restore.
 	overtaken bool
 }
@@ -242,6 +254,9 @@ func (l *Lease) tally(now Instant, jurors map[NodeName]*watchedLease) (t tally) 
 		}
 		report, _ := juror.lease.report(l.Node)
 		t.overtaken = t.overtaken || report.Heard.after(l.Stamp())
+		if juror.steadyFor > 0 && juror.steadyFor+now.Since(juror.steadyAt) >= l.Timing.Grace+l.Timing.wait() {
+			t.steady++
+		}
 		voted := seat.HasVoted(&juror.lease.Record, l)
 		if voted {
 			t.votes++

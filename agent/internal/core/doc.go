@@ -23,6 +23,7 @@
 // promise that a pod never runs twice then rests on these files, in this order:
 //
 //	permit.go, bond.go, peers.go   the node: its permit, its writes, its fence
+//	margin.go                      how long others must wait for that fence
 //	resume.go                      the end of a fence
 //	juror.go                       grants and votes
 //	controller.go, release.go      the evidence, and what a replica does with it
@@ -31,9 +32,9 @@
 //	shutdown.go, eviction.go       a machine that shuts down, and Kubernetes' own evictions
 //	poweroff.go, demands.go        what operators and add-ons may ask
 //
-// A mistake in the others cannot make a pod run twice. health.go and oddoneout.go decide
-// on fences for trouble that leaves the permit alive. seating.go chooses the jury. pacing.go
-// and queue.go bound the load on the API. status.go is what people are told.
+// A mistake in the others cannot make a pod run twice. health.go, oddoneout.go and brokenlink.go
+// decide on fences for trouble that leaves the permit alive. seating.go chooses the jury. pacing.go
+// and queue.go bound the load on the API, and rhythm.go that on the node. status.go is what people are told.
 //
 // # Where each rule is kept
 //
@@ -65,6 +66,8 @@
 //	24  a shutdown leaves the node armed          Agent.staysArmedToTheEnd, Agent.fenceForShutdown
 //	25  a revoked node has no room                Plan.fill
 //	26  the kernel keeps the deadline             the caller, as Guard demands
+//	27  a stopped node may say so                 Agent.hasStopped, subject.voteAt
+//	28  a short margin needs the kernel           Agent.offeredTiming
 //
 // The odd one out is found by Agent.oddOneOut and wellRun.covers.
 //

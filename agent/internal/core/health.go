@@ -19,11 +19,40 @@ type health struct {
 	refused  bool
 	// restoredAt is when the last outage longer than a term ended (rule 17).
 	restoredAt Instant
+	// waitsFrom is when every wait last began anew.
+	waitsFrom Instant
 	// writesHeldUp means that the API answers reads at once and writes late, as behind a
 	// slow webhook. patient means that the write in flight gets all the time that this takes.
 	writesHeldUp, patient bool
 
-	kubelet kubeletWatch
+	kubelet  kubeletWatch
+	localAPI localAPI
+}
+
+// APISilent says that for so long, no apiserver has answered even a ping. The node then
+// finds out by writing, and if that fails too, its trouble dates from the silence.
+func (a *Agent) APISilent(now Instant, silence time.Duration) {
+	h, t := &a.health, a.timing()
+	// A process that has stalled would take that for silence.
+	began := now.Add(-min(silence, t.Grace/4))
+	if began <= max(a.own.committedAt, a.startedAt) {
+		return
+	}
+	h.stuck.set(began, true)
+	h.unanswered.set(began, true)
+	h.writesHeldUp, h.patient = false, false
+	if h.ill[kindAPI] != 0 && silence >= t.Suspect {
+		// The client keeps dialling, so with each moment another attempt has failed.
+		h.failed(now.Add(-t.Suspect))
+	}
+}
+
+// apiSteadyFor is for how long the node has seen no outage, or zero if it may be in one.
+func (a *Agent) apiSteadyFor(now Instant) time.Duration {
+	if h := &a.health; !h.writable() || h.stuck.lasted(now, a.timing().Suspect) || a.fence.reason.lapsed() {
+		return 0
+	}
+	return ageOf(now, max(a.health.restoredAt, a.startedAt))
 }
 
 func (h *health) trouble() Trouble {
@@ -68,7 +97,7 @@ func (h *health) wroteIn(took time.Duration, outcome Outcome, t Timing) {
 func (h *health) failed(sent Instant) {
 	h.stuck.set(sent, true)
 	h.unanswered.set(sent, true)
-	h.failedAt, h.refused = sent, false
+	h.failedAt, h.refused = max(h.failedAt, sent), false
 	h.ill[kindAPI], h.well[kindAPI] = h.unanswered, 0
 }
 
@@ -94,6 +123,7 @@ func (h *health) restore(now Instant) {
 
 // restartWaits forgets how long any trouble has lasted, and how long the kubelet has been silent.
 func (h *health) restartWaits(now Instant) {
+	h.waitsFrom, h.localAPI.failing = now, 0
 	h.kubelet.restart()
 	for a, since := range h.ill {
 		if since != 0 {

@@ -25,6 +25,8 @@ type subject struct {
 	heardAt Instant
 	last    Heartbeat
 	heard   Stamp
+	// stopped is the revision under which, by its own word, its pods never run again (rule 27).
+	stopped Stamp
 	// ill says since when its heartbeats have shown each kind of trouble.
 	ill [troubleKinds]onset
 	// quietSince is the juror's last grant, or when the juror started or was
@@ -89,7 +91,9 @@ func (d *jurorState) grant(now Instant, h Heartbeat) bool {
 		return false
 	}
 	s := d.open(now, h.Node, h.Suspect)
-	s.hear(h.Committed)
+	if s.hear(h.Committed); h.Stopped {
+		s.stopped = h.Committed
+	}
 	if h.Echo.Epoch != s.last.Echo.Epoch || h.Echo.Sent > s.last.Echo.Sent {
 		s.heardAt, s.last = now, h
 		for a := range s.ill {
@@ -134,7 +138,7 @@ func (a *Agent) serve(now Instant, out *Output) {
 	})
 	for _, s := range a.juror.subjects {
 		every := s.last.Suspect
-		if now.Since(s.quietSince) < s.last.Suspect {
+		if now.Since(s.quietSince) < s.last.Suspect && !s.saidStopped(s.heard) {
 			// In a blackout no read would get through, so the juror reads once beforehand.
 			if s.named && s.last.Armed && s.follows != s.heard.Lease && !a.turns.crowded {
 				if s.lease == nil || !s.heard.after(s.lease.Stamp()) {
@@ -171,14 +175,20 @@ func (s *subject) voteAt(seat Juror, restoredAt Instant) Instant {
 	if named, ok := l.Jury.seat(seat.Node); !ok || named.ID != seat.ID {
 		return 0
 	}
-	from := s.quietSince
+	var headStart Instant
 	if restoredAt != 0 {
-		from = max(from, restoredAt.Add(l.Timing.Grace)) // rule 17
+		headStart = restoredAt.Add(l.Timing.Grace + l.Timing.wait()) // rule 17
 	}
+	if s.saidStopped(l.Stamp()) {
+		return max(headStart, s.stillSince)
+	}
+	from := s.quietSince
 	// A node that lives on writes would clear the vote at once. Waiting for its
 	// Lease to stand still spares the disk and the API, and delays no release.
-	return max(from.Add(l.Timing.wait()), s.stillSince.Add(l.Timing.Term/2))
+	return max(headStart, from.Add(l.Timing.wait()), s.stillSince.Add(l.Timing.Term/2))
 }
+
+func (s *subject) saidStopped(under Stamp) bool { return under.Revision != 0 && s.stopped == under }
 
 // standingVote is the vote to publish: stored, and not known to be overtaken.
 func (s *subject) standingVote() Stamp {

@@ -23,6 +23,8 @@ const (
 	lingerTimeout = 2 * time.Minute
 	// lastWriteTimeout is how long a disarmed agent outside a pod tries to write that it has stopped.
 	lastWriteTimeout = 3 * time.Second
+	// startTime is how long an agent may take to have its guard, its gossip and its fence.
+	startTime = 2 * time.Second
 	// InstallTimeout is the most that the answer to Output.ReadInstall may delay an exit.
 	InstallTimeout = 2 * time.Second
 )
@@ -247,7 +249,7 @@ func (a *Agent) assessFitness(now Instant) {
 	}
 }
 
-// gravestFault counts the faults that every start has for a moment only once they have lasted a term.
+// gravestFault counts the faults that every start has for a moment only once they have lasted a term, and startTime.
 func (a *Agent) gravestFault(now Instant) (reason Reason, problem string) {
 	faults := a.life.faults
 	if uid := a.orders.fencing.stray; uid != "" {
@@ -269,7 +271,7 @@ func (a *Agent) gravestFault(now Instant) (reason Reason, problem string) {
 	}
 	for _, early := range [...]Reason{ReasonGuardUnavailable, ReasonGossipUnavailable, ReasonFenceUnavailable} {
 		if f, found := faults[early]; found {
-			if now.Since(f.since) >= a.settings.Timing.Term {
+			if now.Since(f.since) >= max(a.settings.Timing.Term, startTime) {
 				return early, f.problem
 			}
 			reason = ReasonStarting

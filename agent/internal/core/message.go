@@ -12,6 +12,8 @@ type Heartbeat struct {
 	// Resume is set too (rule 21).
 	Fence  Reason `json:"fence,omitempty"`
 	Resume bool   `json:"resume,omitempty"`
+	// Stopped means that the fence is verified, and that only a later write than Committed can end it (rule 27).
+	Stopped bool `json:"stopped,omitempty"`
 	// Booting is set during the boot hold. The node asks for grants as usual.
 	Booting bool `json:"booting,omitempty"`
 	// Named says that the receiver is, or may be, in the node's jury.

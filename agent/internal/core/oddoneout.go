@@ -69,16 +69,24 @@ func (a *Agent) oddOneOut(now Instant) Reason {
 		case kindAPI:
 			q.wait, q.proofAfter, q.lastSeen, q.sampled = t.Grace, t.Grace, a.health.failedAt, true
 		case kindGossip:
-			q.wait, q.proofAfter = t.Term, t.Term
+			q.since, q.wait, q.proofAfter = a.gossipLostAt(), t.Term, t.Term
 		default:
 			// Kubelets renew too rarely to give proof at the very end of the wait.
 			q.wait, q.lastSeen = KubeletWait, a.health.kubelet.lastSeen
+			if a.behindBrokenLink(now) {
+				q.since, q.wait, q.proofAfter = a.health.kubelet.firstSeen, KubeletSilence, KubeletSilence/4
+			}
 		}
 		if a.peers.count(jury, func(p *peer) bool { return p.wellRuns[kind].covers(q) }) >= jury.Votes() {
 			return kinds[kind].reason
 		}
 	}
 	return ""
+}
+
+// gossipLostAt is when a node with gossip trouble last had its jury's answer, or began its wait anew.
+func (a *Agent) gossipLostAt() Instant {
+	return max(Instant(a.health.ill[kindGossip]).Add(-a.timing().Suspect), a.health.waitsFrom, a.startedAt)
 }
 
 // wellRun is the evidence that one juror is free of one kind of trouble. The node fences

@@ -14,19 +14,28 @@ func (a *Agent) readOthers(now Instant, out *Output) {
 	if a.aloneWithoutJury() {
 		every = t.Suspect
 	}
+	// When the wait is over, the next write of the jurors that seem well decides. Where all share the trouble, none seems so.
+	overdue := now.Since(a.gossipLostAt()) - t.Term
+	deciding := a.aloneWithoutJury() && !a.fenced() && overdue >= 0 && overdue < 2*t.Suspect
 	for _, seat := range a.offer.Jury {
-		if peer := a.peers.find(seat.Node); peer != nil && peer.silent(now, t.Suspect) {
+		switch peer := a.peers.find(seat.Node); {
+		case peer == nil || !peer.silent(now, t.Suspect):
+		case deciding && peer.fromLease && peer.wellRuns[kindGossip].from != 0:
+			a.read(now, peer.Node, &peer.reads, t.Heartbeat/2, out)
+			out.Wake = min(out.Wake, now.Add(t.Heartbeat/2))
+		default:
 			a.read(now, peer.Node, &peer.reads, every, out)
 		}
 	}
 	a.readInTurn(now, out)
+	a.askLocalAPI(now, out)
 
 	k := &a.health.kubelet
 	every = KubeletSilence / 4
 	if a.recentFences() > 0 && !a.kubeletLive() {
 		every = min(every, t.Suspect)
 	}
-	routine := a.health.writable() && now.Since(k.askedAt) >= every
+	routine := a.health.writable() && a.routineDue(now, k.askedAt, every, out)
 	// One read beside a write that is overdue tells a slow webhook from an API that is gone.
 	probe := a.own.writeOverdue(now, t) && !a.own.writeOverdue(k.askedAt, t)
 	if !k.busy && (routine || probe) {

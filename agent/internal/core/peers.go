@@ -67,6 +67,7 @@ type peer struct {
 	lastSeen   Instant
 	out        bool
 	stopped    bool
+	troubled   bool
 }
 
 // peerSet is a node's view of the agents that it sends heartbeats to.
@@ -169,7 +170,7 @@ func (p *peer) replied(now Instant, r Reply, t Timing) {
 		// The juror may have been up for longer than this node's clock has run.
 		p.steadySince = max(proofAt(r.Echo.Sent, r.SteadyFor), 1)
 	}
-	p.renewed, p.stillSince, p.lastSeen, p.out, p.stopped = Stamp{}, 0, 0, false, false
+	p.renewed, p.stillSince, p.lastSeen, p.out, p.stopped, p.troubled = Stamp{}, 0, 0, false, false, false
 	p.sign(now, r.Trouble, t.Suspect, [troubleKinds]Instant{
 		kindAPI:     proofAt(r.Echo.Sent, r.CommitAge),
 		kindGossip:  r.Echo.Sent,
@@ -190,7 +191,7 @@ func (p *peer) read(sent, now Instant, outcome Outcome, lease *Lease, t Timing) 
 	case OK:
 		lostItsVotes := lease.Juror != "" && lease.Juror != p.ID
 		p.out = lease.State.stopped() || lostItsVotes
-		p.stopped = lease.AgentLeft()
+		p.stopped, p.troubled = lease.AgentLeft(), p.troubled || lease.Trouble.Has(TroubleGossip)
 		if renewed := (Stamp{lease.UID, lease.Renewed}); renewed != p.renewed {
 			if p.lastSeen != 0 {
 				p.wrote(now, lease, t)
@@ -204,7 +205,11 @@ func (p *peer) read(sent, now Instant, outcome Outcome, lease *Lease, t Timing) 
 
 func (p *peer) wrote(now Instant, lease *Lease, t Timing) {
 	if !p.fromLease {
-		p.fromLease, p.wellRuns = true, [troubleKinds]wellRun{}
+		// Its Lease has been read ever since its last reply, and would have shown gossip trouble.
+		gossip := p.wellRuns[kindGossip]
+		if p.fromLease, p.wellRuns = true, [troubleKinds]wellRun{}; now.Since(gossip.to) <= t.Term && !p.troubled {
+			p.wellRuns[kindGossip] = gossip
+		}
 	}
 	// A juror with a slower profile takes that much longer to notice the same gossip trouble.
 	slower := max(lease.Timing.Suspect-t.Suspect, 0)

@@ -63,13 +63,14 @@ func (a *Agent) lapse(now Instant) {
 // known to be committed (rule 2).
 func (a *Agent) heartbeats(now Instant) []Outgoing {
 	wouldBeArmed := a.armedButForDryRun() && a.wouldFence == ""
-	a.fence.asked = a.asksToResume(now)
+	a.fence.asked, a.fence.told = a.asksToResume(now), a.hasStopped()
 	h := Heartbeat{
 		Node:      a.self.Node,
 		Echo:      Echo{a.epoch, now},
 		Committed: a.own.committed,
 		Fence:     a.fence.reason,
 		Resume:    a.fence.asked,
+		Stopped:   a.fence.told,
 		Booting:   a.orders.boot.on,
 		Armed:     a.bond.Armed || wouldBeArmed,
 		Trouble:   a.health.trouble(),
@@ -87,7 +88,7 @@ func (a *Agent) heartbeats(now Instant) []Outgoing {
 // Reply takes in a juror's answer.
 func (a *Agent) Reply(now Instant, r Reply) {
 	peer := a.peers.find(r.Node)
-	if peer == nil || r.Echo.Epoch != a.epoch || r.Echo.Sent < a.startedAt || r.Echo.Sent > a.beatAt {
+	if peer == nil || r.Echo.Epoch != a.epoch || r.Echo.Sent < a.startedAt || r.Echo.Sent > a.rhythm.last {
 		return
 	}
 	a.expire(now)
@@ -125,9 +126,10 @@ func (a *Agent) lacksGrants(now Instant) bool {
 // repeat the previous offer until then.
 func (a *Agent) makeOffer(now Instant, jury Jury) {
 	a.standDown = a.standDownReason(now, jury)
-	a.wanted = Offer{Armed: a.standDown == "", Timing: a.settings.Timing, Jury: jury, Spared: a.orders.exempt}
+	a.wanted = Offer{Armed: a.standDown == "", Jury: jury, Spared: a.orders.exempt}
 	held := a.fenced() && !a.mayResume(now)
 	a.wanted.Armed, a.wanted.Fenceable = a.wanted.Armed || held, a.orders.promises(held)
+	a.wanted.Timing = a.offeredTiming(a.wanted.Fenceable)
 	// A shorter term applies to the permit in hand, which may be too old for it.
 	tooOld := a.onPermit() && a.wanted.Timing.Term < a.bond.Timing.Term &&
 		now.Since(a.extendedAt) >= a.wanted.Timing.Suspect
@@ -157,7 +159,7 @@ func (a *Agent) renew(now Instant, out *Output) {
 		a.needWrite()
 	}
 	needed := lifts && !a.permittedAgain(now)
-	if due := needed || a.writeIsDue(now, record); !due || !a.mayWrite(&record) {
+	if due := needed || a.writeIsDue(now, record, out); !due || !a.mayWrite(&record) {
 		return
 	}
 
@@ -181,13 +183,13 @@ func (a *Agent) renew(now Instant, out *Output) {
 }
 
 // writeIsDue reports whether there is a reason to write the record now.
-func (a *Agent) writeIsDue(now Instant, record Record) bool {
+func (a *Agent) writeIsDue(now Instant, record Record, out *Output) bool {
 	l, t := &a.own, a.timing()
 	age := now.Since(l.committedAt)
 	switch {
 	case !l.settled || a.health.stuck != 0:
 		return true // Only an acknowledged write shows what the Lease holds (rule 3).
-	case age >= t.Renewal || a.lacksGrants(now) || a.owesLastRenewal():
+	case a.routineDue(now, l.committedAt, t.Renewal, out) || a.lacksGrants(now) || a.owesLastRenewal():
 		return true
 	case age >= t.Suspect && a.fence.unverified != 0:
 		return true // Frequent writes keep votes from releasing an unverified fence (rule 11).
@@ -229,7 +231,7 @@ func (a *Agent) draft(now Instant) (record Record, lifts bool) {
 		Outlook:    a.outlook(now, a.offer.Armed),
 	}
 	held := a.fenced() && !a.mayResume(now)
-	record.Orphaned, record.Tied = a.fence.orphaned, a.orders.tied
+	record.Orphaned, record.Tied, record.APISteadyFor = a.fence.orphaned, a.orders.tied, a.apiSteadyFor(now)
 	// A promise needs the disk, and taking it back does not.
 	record.Fenceable = intersect(a.offer.Fenceable, a.orders.promises(held))
 	record.Unfenceable, record.Stuck = a.orders.refusals(), a.orders.progress.Stuck
@@ -409,6 +411,8 @@ type fenceState struct {
 	unverified onset
 	// verified and incomplete say which of those two events has been emitted.
 	verified, incomplete bool
+	// told means that the last heartbeats said that the node has stopped.
+	told bool
 	comeback
 }
 
@@ -444,4 +448,15 @@ func (a *Agent) watchFence(now Instant) {
 		a.emit(Event{Kind: EventIncomplete, Reason: f.reason})
 	}
 	f.verified, f.incomplete = (f.verified || verified) && !incomplete, incomplete
+	a.rhythm.due = a.rhythm.due || !f.told && a.hasStopped()
+}
+
+// hasStopped reports whether a node that cannot write Fenced may say as much to its jurors (rule 27).
+// Its pods never run again under the revision that it has committed, whatever becomes of this process.
+func (a *Agent) hasStopped() bool {
+	if a.fence.reason != ReasonLeaseLost || !a.orders.verified() {
+		return false
+	}
+	onlyByWrite := !a.own.resumable && !a.fence.dormant
+	return onlyByWrite && a.disk.guarantees(func(s *Stored) bool { return !s.Resumable })
 }

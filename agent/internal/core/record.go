@@ -99,6 +99,8 @@ type Record struct {
 	// KubeletAge is how long before this write the kubelet was last known to
 	// renew. Zero means not yet.
 	KubeletAge time.Duration `json:"kubeletAgeNs,omitempty"`
+	// APISteadyFor is for how long before this write the node has seen no outage of the API (rule 17).
+	APISteadyFor time.Duration `json:"apiSteadyForNs,omitempty"`
 	// Fences counts recent fences, which lengthen the hold-down.
 	Fences int `json:"fences,omitempty"`
 	// Settling is what a node that has resumed still waits for.

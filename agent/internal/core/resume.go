@@ -69,7 +69,7 @@ func (a *Agent) permitAgain(now, sent Instant) {
 	}
 	if !a.permittedAgain(now) {
 		// The next heartbeats go out at once, to find out whether the jurors shared the trouble.
-		f.answeredAt, a.beatDue = now, true
+		f.answeredAt, a.rhythm.due = now, true
 	}
 	f.permittedAt = max(f.permittedAt, sent)
 }
@@ -177,7 +177,7 @@ func (a *Agent) resume(now Instant) {
 		return
 	}
 	if !a.permittedAgain(now) {
-		a.beatDue = a.beatDue || !f.asked && a.asksToResume(now)
+		a.rhythm.due = a.rhythm.due || !f.asked && a.asksToResume(now)
 		return
 	}
 	if killed := a.orders.current() || !f.outdated; killed && a.canvassed(now, a.canvass(now)) {

@@ -55,7 +55,7 @@ type Timing struct {
 	// the node starts to live on writes. Term − Suspect is left for such a write.
 	Suspect time.Duration `json:"suspectNs"`
 	// Renewal is how often a healthy node writes its Lease. Raising it lowers API
-	// load, and delays noticing that the API is gone.
+	// load, and delays noticing an API that answers and commits nothing.
 	Renewal time.Duration `json:"renewalNs"`
 	// Grace is how long a node may be the only one without the API, and the head
 	// start that everyone gets after an outage.
@@ -63,7 +63,7 @@ type Timing struct {
 }
 
 // MinTerm is the shortest Term that any node may use.
-const MinTerm = time.Second
+const MinTerm = 500 * time.Millisecond
 
 const (
 	// KubeletSilence is how long the kubelet's Lease may stand still, which is two of its renewals.

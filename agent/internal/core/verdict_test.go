@@ -75,7 +75,7 @@ func TestLastNodeOutOfAnOutageGetsAWholeGrace(t *testing.T) {
 func TestMajorityLostFencesTheOddOneOut(t *testing.T) {
 	n := armed(t)
 	n.set(peer{deaf: true})
-	between(t, "time to the fence", n.until("the fence", n.fenced), suspect+term, 5*suspect+term)
+	between(t, "time to the fence", n.until("the fence", n.fenced), term, suspect+term)
 	n.want(core.Fenced, core.ReasonMajorityLost)
 }
 

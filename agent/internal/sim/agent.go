@@ -14,6 +14,8 @@ const (
 	// restartDelay is how long systemd waits before it starts the agent again.
 	restartDelay = sec
 	crashWindow  = time.Minute
+	// wallEpoch is what the wall clocks show at the start.
+	wallEpoch = 500_000 * time.Hour
 )
 
 // agent is one agent process. It drives core.Agent as the real one does.
@@ -80,9 +82,7 @@ func (n *node) startAgent(p *pod, standIn bool) {
 	w.detail(n.name, "agent starts in %q: stand-in %t, disk %t, guard %+v", start.Self.AgentPod, standIn, start.Stored != nil, start.Guard)
 
 	a.core.SetSelf(core.Self{NodeUID: n.uid, Zone: n.zone})
-	if n.noBootHold {
-		a.core.SetGaps([]core.Gap{{Reason: core.ReasonNoBootHold}})
-	}
+	a.tellGaps()
 	w.after(w.upTo(300*ms), func() { a.input(a.checkItself) })
 	if n.crashing {
 		w.after(sec+w.upTo(sec), a.crash)
@@ -90,6 +90,17 @@ func (n *node) startAgent(p *pod, standIn bool) {
 	a.gossip()
 	a.follow()
 	a.step()
+}
+
+func (a *agent) tellGaps() {
+	var gaps []core.Gap
+	if a.node.noBootHold {
+		gaps = append(gaps, core.Gap{Reason: core.ReasonNoBootHold})
+	}
+	if a.node.noDeadline {
+		gaps = append(gaps, core.Gap{Reason: core.ReasonNoKernelDeadline})
+	}
+	a.core.SetGaps(gaps)
 }
 
 // faults are those that a script can give an agent.
@@ -140,6 +151,11 @@ func (a *agent) stepAfterPacket() {
 func (a *agent) step() {
 	n, g := a.node, &a.node.guard
 	a.core.SetDemands(a.now(), core.Demands{Restraint: a.restraint(), Request: a.ordered})
+	if a.ping(); a.w.aligned {
+		a.core.Align(a.now(), wallEpoch+a.w.now+n.wall)
+	}
+	t := &n.settings.Timing
+	n.hadShortMargin = n.hadShortMargin || t.Margin < t.Drift()+core.TimeToStop
 	out := a.core.Step(a.now())
 	n.watchDeadline()
 	if g.fired && !out.Guard.Fenced {

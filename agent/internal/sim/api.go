@@ -33,10 +33,19 @@ const (
 	webhookTimeout = 10 * sec
 )
 
+// apiserver is the state of one that runs on a node. Most nodes have none.
+type apiserver string
+
+const (
+	apiserverOK      apiserver = "ok"
+	apiserverFailing apiserver = "fail" // it has lost etcd, or is restarting
+)
+
 // apiServer is the control plane. Its objects are kept beside what they describe.
 type apiServer struct {
-	down    bool
-	webhook webhook
+	// silent means that while it is down, not even a ping is answered.
+	down, silent bool
+	webhook      webhook
 	// backup puts every object back as it was.
 	backup func()
 }

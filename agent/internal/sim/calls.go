@@ -27,6 +27,10 @@ func (a *agent) carryOut(out *core.Output) {
 			return core.OK
 		}, func(outcome core.Outcome) { a.core.ReadKubelet(a.now(), outcome, version) })
 	}
+	if out.ReadLocalAPI {
+		outcome := map[apiserver]core.Outcome{"": core.Missing, apiserverOK: core.OK, apiserverFailing: core.Failed}[a.node.apiserver]
+		a.w.after(a.w.upTo(2*sec), func() { a.input(func() { a.core.ReadLocalAPI(outcome) }) })
+	}
 	if out.ReadInstall {
 		a.readInstall()
 	}
@@ -38,6 +42,20 @@ func (a *agent) carryOut(out *core.Output) {
 	}
 	if out.Save != nil {
 		a.save(*out.Save)
+	}
+}
+
+// The real client pings after a second of quiet, and reports a ping that has had no answer for pingPatience.
+const pingAfter, pingPatience = sec, 1500 * ms
+
+// ping tells the core of an API that is silent. One that is down may still answer pings, as without its etcd.
+func (a *agent) ping() {
+	n := a.node
+	silent := n.access == accessCut || n.access == accessMute || a.w.api.down && a.w.api.silent
+	if !silent {
+		n.heardAPIAt = a.w.now
+	} else if silence := a.w.now - n.heardAPIAt - pingAfter; silence >= pingPatience {
+		a.core.APISilent(a.now(), silence)
 	}
 }
 

@@ -16,7 +16,7 @@ func (a *author) chaos() {
 		a.wait(pick(a, 100*ms, t.Suspect, t.Term, 2*t.Term))
 	}
 	if restore {
-		a.line("api down")
+		a.outage()
 		a.line("restore")
 		a.line("run %v", 4*t.Term/3)
 		if a.oneIn(2) {
@@ -44,6 +44,10 @@ func (a *author) siege() {
 		// It starts out fenced, and may get its peers back without the API.
 		a.line("isolate %s", v)
 		a.line("run %v", t.Term+a.upTo(t.Term))
+	} else if a.oneIn(3) {
+		// It is about to tell its jurors that it has stopped, or has just done so.
+		a.line("api %s %s", pick(a, accessCut, accessCut, accessLate), v)
+		a.line("run %v", t.Grace+t.Suspect+a.upTo(t.Term))
 	}
 	for range 8 + a.IntN(14) {
 		juror := a.anyNode()
@@ -99,7 +103,7 @@ func (a *author) apiFault() {
 	case 8:
 		a.line("webhook %s", pick(a, webhookDead, webhookSlow, webhookOff))
 	case 0:
-		a.line("api down")
+		a.outage()
 		a.wait(2 * a.timing.Term)
 		a.line("api up")
 	case 1, 2:
@@ -114,7 +118,7 @@ func (a *author) nodeFault() {
 		a.reboot(a.some(), 2*a.timing.Term)
 		return
 	}
-	a.line("%s %s", pick(a, "crash", "crash", "wipe", "wipe", "hang", "crash-loop", "disk hang", "disk fail", "unkillable", "kubelet stop"), a.some())
+	a.line("%s %s", pick(a, "crash", "crash", "wipe", "wipe", "hang", "crash-loop", "disk hang", "disk fail", "unkillable", "kubelet stop", "apiserver fail"), a.some())
 }
 
 // reboot often has the kubelet start pods without a word to the API, and with no agent beside it.
@@ -150,7 +154,7 @@ func (a *author) replicaFault() {
 func (a *author) change() {
 	switch a.IntN(10) {
 	case 0:
-		a.line("profile %s %s", pick(a, "brisk", "coarse", "relaxed"), a.some())
+		a.line("profile %s %s", pick(a, "brisk", "coarse", "tight", "relaxed"), a.some())
 	case 1:
 		a.line("dry-run %s %s", pick(a, "on", "on", "off"), a.some())
 	case 2:

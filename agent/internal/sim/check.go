@@ -85,7 +85,7 @@ func (w *world) checkRun(p *pod) {
 
 // checkGate is promise 1 when the kernel lets a node's packets pass again.
 func (w *world) checkGate(n *node) {
-	if !n.guard.wasStopped {
+	if !n.reliesOnKernel() {
 		return
 	}
 	for _, p := range n.pods {

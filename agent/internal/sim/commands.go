@@ -66,7 +66,7 @@ func (c *command) do(verb string) {
 // cluster builds the nodes, and two replicas: c1 on n1, and c2 beside the API.
 func (c *command) cluster() {
 	w := c.world
-	w.lazy, w.attended = c.flag("lazy"), c.flag("attended")
+	w.lazy, w.attended, w.aligned = c.flag("lazy"), c.flag("attended"), c.flag("aligned")
 	twoNodes := c.flag("two-nodes")
 	size := c.number(maxNodes)
 	settings := core.Settings{Timing: c.timing(), TwoNodes: twoNodes, KillAfter: killAfter}
@@ -231,6 +231,9 @@ func (w *world) heal() {
 	for _, n := range w.nodes {
 		n.access, n.disk.state, n.watchLag, n.crashing = accessOK, diskOK, 0, false
 		n.kubelet.stopped, n.kubelet.unheard, n.kubelet.watch.lag = false, false, 0
+		if n.apiserver == apiserverFailing {
+			n.apiserver = apiserverOK
+		}
 		n.noImage, n.suspended, n.requested = false, false, false
 		n.tellAgent()
 		n.setFault("")

@@ -63,7 +63,7 @@ func (c *command) breakNetwork(verb string) bool {
 	case "api":
 		switch {
 		case c.flag("down"):
-			c.api.down = true
+			c.api.down, c.api.silent = true, c.flag("silently")
 		case c.flag("up"):
 			c.api.down = false
 		default:
@@ -131,18 +131,31 @@ func (c *command) breakNode(verb string) bool {
 		c.each((*node).shutDown)
 	case "no-boot-hold":
 		c.each(func(n *node) { n.noBootHold = true })
+	case "no-deadline":
+		c.each(func(n *node) {
+			// It comes before any agent has started.
+			if n.noDeadline = true; c.now > 0 || n.agent != nil {
+				c.reject(verb)
+			}
+		})
+	case "apiserver":
+		state := oneOf(c, apiserverOK, apiserverFailing)
+		c.each(func(n *node) { n.apiserver = state })
 	case "power-on":
 		c.each((*node).powerOn)
 	case "kubelet":
 		how := oneOf(c, "stop", "start", "unheard")
 		c.each(func(n *node) { n.kubelet.stopped, n.kubelet.unheard = how == "stop", how == "unheard" })
 	case "lag":
-		who, d := oneOf(c, "agent", "kubelet"), c.duration()
+		who, d := oneOf(c, "agent", "kubelet", "fence"), c.duration()
 		c.each(func(n *node) {
-			if who == "agent" {
+			switch who {
+			case "agent":
 				n.watchLag = d
-			} else {
+			case "kubelet":
 				n.kubelet.watch.lag = d
+			default:
+				n.fenceLag = d
 			}
 		})
 	case "clock-step":

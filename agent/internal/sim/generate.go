@@ -59,7 +59,7 @@ func (a *author) encore() {
 	a.line("expect recovery")
 	if a.oneIn(2) {
 		a.line("expect no-fence")
-		a.line("api down")
+		a.outage()
 		a.line("run %v", 2*a.timing.Term)
 		return
 	}
@@ -80,6 +80,8 @@ func (a *author) upTo(d time.Duration) time.Duration {
 }
 
 func (a *author) wait(limit time.Duration) { a.line("run %v", a.upTo(limit)) }
+
+func (a *author) outage() { a.line("api down%s", pick(a, "", " silently")) }
 
 func (a *author) anyNode() string { return "n" + strconv.Itoa(1+a.IntN(a.size)) }
 
@@ -104,8 +106,11 @@ func (a *author) cluster(least int) {
 		a.size = 6 + a.IntN(3)
 	}
 	profile := "coarse"
-	if a.oneIn(20) {
+	switch {
+	case a.oneIn(20):
 		profile = "brisk"
+	case a.oneIn(5):
+		profile = "tight"
 	}
 	a.timing, a.victim = profiles[profile], a.anyNode()
 	options := " attended"
@@ -115,10 +120,16 @@ func (a *author) cluster(least int) {
 	if !a.oneIn(20) {
 		options += " lazy"
 	}
+	if a.oneIn(2) {
+		options += " aligned"
+	}
 	if a.oneIn(4) {
 		options += " zones " + pick(a, "a,b", "a,b,c", "a,a,b")
 	}
 	a.line("cluster %d %s%s", a.size, profile, options)
+	if profile == "tight" && a.oneIn(4) {
+		a.line("no-deadline %s", a.victim)
+	}
 	if a.oneIn(4) {
 		a.line("systemd %s", pick(a, "all", a.victim))
 	}
@@ -141,11 +152,14 @@ func (a *author) failover() {
 		a.line("controller c1 stop")
 	}
 	if a.oneIn(4) {
+		a.line("controller c2 restart")
+	}
+	if a.oneIn(4) {
 		a.line("%s %s", pick(a, "crash", "wipe", "rollout"), a.anyNode())
 		a.line("run %v", 3*a.timing.Term)
 		a.line("expect recovery")
 	}
-	fault := pick(a, "isolate", "isolate", "split", "api cut", "api mute", "kubelet stop", "power-off", "shut-down", "hang", "drop all", "request")
+	fault := pick(a, "isolate", "isolate", "split", "api cut", "api mute", "kubelet stop", "apiserver fail", "power-off", "shut-down", "hang", "drop all", "request")
 	slow := fault == "isolate" && a.oneIn(4)
 	if slow {
 		a.line("webhook slow")

@@ -7,9 +7,6 @@ import (
 	"github.com/picket-dev/picket/agent/internal/core"
 )
 
-// timeToStop is the longest that the fence takes, as the config assumes.
-const timeToStop = 250 * ms
-
 // guard is the guard process and its record on the tmpfs.
 type guard struct {
 	post            core.Guard
@@ -48,14 +45,18 @@ func (n *node) watchDeadline() {
 }
 
 // gated reports whether the kernel keeps all of a pod that runs on from leaving the node. The
-// checks allow for that only where the guard was stopped, so that it hides no late fence.
+// checks allow for that only where the node relies on it, so that it hides no late fence.
 func (p *pod) gated() bool {
 	n, g := p.node, &p.node.guard
 	closed := g.post.Fenced || g.post.Armed && n.clock.read(n.w.now) >= g.post.Deadline
 	// A closed gate forgets no volume before its seal is in force.
 	listed := slices.Contains(g.onExpiry.Sealed, p.uid) || p.started && actionIn(g.onExpiry, p) == core.Discard
 	onlyPackets := p.storage() == "" || p.storage().sealable() && listed
-	return g.wasStopped && closed && onlyPackets && actionIn(g.onExpiry, p) != core.Run
+	return n.reliesOnKernel() && closed && onlyPackets && actionIn(g.onExpiry, p) != core.Run
+}
+
+func (n *node) reliesOnKernel() bool {
+	return !n.noDeadline && (n.guard.wasStopped || n.hadShortMargin)
 }
 
 // replaceAgent starts a stand-in if the node needs an agent and has none. systemd also starts a real one.
@@ -119,7 +120,7 @@ func (f *fence) report(n *node) {
 	}
 	f.busy = true
 	boot := n.bootID
-	n.w.after(n.w.upTo(timeToStop), func() {
+	n.w.after(n.fenceLag+n.w.upTo(core.TimeToStop), func() {
 		if n.on && n.bootID == boot {
 			f.busy = false
 			f.pass(n)

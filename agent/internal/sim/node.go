@@ -43,8 +43,8 @@ type node struct {
 	fence   fence
 	disk    disk
 	agent   *agent
-	// watchLag delays the agent's watches.
-	watchLag time.Duration
+	// watchLag delays the agent's watches, and fenceLag each pass over the pods.
+	watchLag, fenceLag time.Duration
 	// crashing makes every agent die soon after its start.
 	crashing bool
 	// fault is what is wrong with every agent, and noImage keeps the kubelet from starting one.
@@ -54,6 +54,12 @@ type node struct {
 	systemd bool
 	// noBootHold means that nothing of picket's can start before the kubelet.
 	noBootHold bool
+	// noDeadline means that its kernel keeps none, and hadShortMargin that it has been told to count on that.
+	noDeadline, hadShortMargin bool
+	// apiserver is the one on the machine, which its kubelet uses.
+	apiserver apiserver
+	// heardAPIAt is when its agent's pings were last answered.
+	heardAPIAt time.Duration
 	// vouchedAt is when an operator last ran `picket release`, and vouching means that it has not decided yet.
 	vouchedAt    time.Duration
 	vouching     bool
@@ -119,7 +125,9 @@ func (n *node) powerOff() {
 
 func (n *node) kubeletUp() bool { return n.on && !n.kubelet.stopped && !n.shuttingDown }
 
-func (n *node) kubeletConnected() bool { return n.kubeletUp() && n.w.reaches(n.access) }
+func (n *node) kubeletConnected() bool {
+	return n.kubeletUp() && n.w.reaches(n.access) && n.apiserver != apiserverFailing
+}
 
 // tick is the node's round of chores.
 func (n *node) tick() {

@@ -3,7 +3,7 @@ package sim
 // oddOneOut stands for the rules of that section, which have no numbers.
 const (
 	oddOneOut = 0
-	lastRule  = 26
+	lastRule  = 28
 )
 
 // mutant breaks one rule of docs/protocol.md, or one part of it.
@@ -66,7 +66,7 @@ var mutants = []mutant{
 	{11, "fenced-before-verified", "majority-lost", ErrOverlap, []patch{
 		in("permit.go", "verified := a.orders.verified()", "OLD || BROKEN"),
 	}},
-	{11, "grants-while-fenced", "lease-lost", ErrNoFailover, []patch{
+	{11, "grants-while-fenced", "lease-lost-unanswered", ErrNoFailover, []patch{
 		in("juror.go", "granted = h.Resume &&", "granted = BROKEN && granted || h.Resume &&"),
 	}},
 	{11, "release-the-disarmed", "dry-run", ErrOverlap, []patch{
@@ -132,7 +132,22 @@ var mutants = []mutant{
 	}},
 	// The core only names the deadline and the pods. The caller is who has the kernel keep to them.
 	{26, "no-kernel-deadline", "all-stopped", ErrOverlap, []patch{
-		{"guard.go", "return g.wasStopped &&", "return !BROKEN && g.wasStopped &&"},
+		{"guard.go", "return n.reliesOnKernel() &&", "return !BROKEN && n.reliesOnKernel() &&"},
+	}},
+	{27, "stopped-before-verified", "stopped-unverified", ErrOverlap, []patch{
+		in("permit.go", "ReasonLeaseLost || !a.orders.verified()", "ReasonLeaseLost || !BROKEN && !a.orders.verified()"),
+	}},
+	{27, "stopped-while-grants-can-resume", "lapsed-is-not-stopped", ErrOverlap, []patch{
+		in("permit.go", "func (a *Agent) hasStopped() bool {", "OLD; if BROKEN { return a.fenced() && a.orders.verified() }"),
+	}},
+	{28, "short-margin-for-a-disk", "instant-with-a-disk", ErrOverlap, []patch{
+		in("margin.go", "a.orders.escapeKernel(promised)", "!BROKEN && OLD"),
+	}},
+	{28, "short-margin-without-the-kernel", "instant-on-an-old-kernel", ErrOverlap, []patch{
+		in("margin.go", "Outlook{Gaps: a.gaps}.Has(ReasonNoKernelDeadline)", "!BROKEN && OLD"),
+	}},
+	{oddOneOut, "blame-any-failing-apiserver", "apiserver-restart", ErrMassFence, []patch{
+		in("brokenlink.go", "a.peers.count(a.offer.Jury, lives) > 0", "(BROKEN || OLD)"),
 	}},
 	{12, "list-a-ban-before-it-is-stored", "spent-on-a-failing-disk", ErrOverlap, []patch{
 		in("permit.go", "return !a.disk.guarantees(func(s *Stored) bool { return slices.Contains(s.Banned, uid) })", "OLD && !BROKEN"),
@@ -151,7 +166,7 @@ var mutants = []mutant{
 	}},
 	{15, "lift-a-fence-on-removal", "removed-while-fenced", ErrOverlap, []patch{
 		in("lifecycle.go", "func (a *Agent) standDownUnheard() {",
-			"OLD; if BROKEN && a.health.refused && a.life.uninstall && a.life.podGone && a.fenced() && a.orders.verified() { a.endFence(a.beatAt) }"),
+			"OLD; if BROKEN && a.health.refused && a.life.uninstall && a.life.podGone && a.fenced() && a.orders.verified() { a.endFence(a.rhythm.last) }"),
 	}},
 	{15, "stand-down-on-a-signal", "signal-is-no-removal", ErrOverlap, []patch{
 		in("lifecycle.go", "a.stop(false)", "a.stop(BROKEN)"),

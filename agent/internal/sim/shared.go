@@ -30,7 +30,7 @@ func (a *author) shared() {
 			// These two strike by chance, so a node may truly be the odd one out.
 			a.line("expect no-mass-fence")
 			for range 8 {
-				a.line("api down")
+				a.outage()
 				a.wait(t.Term)
 				a.line("api up")
 				a.wait(t.Term)
@@ -45,7 +45,7 @@ func (a *author) shared() {
 		case 16:
 			a.line("loss 20%%")
 		case 0, 1:
-			a.line("api down")
+			a.outage()
 			if a.oneIn(2) {
 				a.wait(2 * t.Grace)
 				a.line("%s %s", pick(a, "crash", "disk hang", "disk fail", "profile brisk"), a.some())
@@ -56,7 +56,7 @@ func (a *author) shared() {
 			a.line("cut all all")
 			if a.oneIn(2) {
 				a.line("run %v", 2*slowest.Renewal+2*slowest.Term)
-				a.line("api down")
+				a.outage()
 			}
 		case 5:
 			a.line("kubelet stop all")
@@ -80,7 +80,7 @@ func (a *author) shared() {
 		default:
 			a.line("backup")
 			a.wait(2 * t.Renewal)
-			a.line("api down")
+			a.outage()
 			a.line("%s", pick(a, "restore", "restore carelessly"))
 		}
 		a.wait(4 * t.Grace)

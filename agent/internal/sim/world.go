@@ -22,10 +22,12 @@ const (
 // profiles holds the shipped timings, and three of the simulator's own. coarse and brisk have the
 // fewest heartbeats and the least margin that the config allows. lenient has time for a blip.
 var profiles = map[string]core.Timing{
+	"instant": {Term: 600 * ms, Margin: 150 * ms, Heartbeat: 100 * ms, Suspect: 200 * ms, Renewal: 4 * sec, Grace: 4 * sec},
 	"fast":    {Term: 2 * sec, Margin: 500 * ms, Heartbeat: 200 * ms, Suspect: 600 * ms, Renewal: 4 * sec, Grace: 4 * sec},
 	"default": {Term: 5 * sec, Margin: sec, Heartbeat: 500 * ms, Suspect: 1500 * ms, Renewal: 10 * sec, Grace: 10 * sec},
 	"relaxed": {Term: 30 * sec, Margin: 3 * sec, Heartbeat: 3 * sec, Suspect: 9 * sec, Renewal: 10 * sec, Grace: 20 * sec},
 	"coarse":  {Term: 9 * sec, Margin: 340 * ms, Heartbeat: 1500 * ms, Suspect: 3 * sec, Renewal: 10 * sec, Grace: 10 * sec},
+	"tight":   {Term: 9 * sec, Margin: 190 * ms, Heartbeat: 1500 * ms, Suspect: 3 * sec, Renewal: 10 * sec, Grace: 10 * sec},
 	"lenient": {Term: 5 * sec, Margin: 6 * sec, Heartbeat: 500 * ms, Suspect: 1500 * ms, Renewal: 10 * sec, Grace: 10 * sec},
 	"brisk":   {Term: 3 * sec, Margin: 280 * ms, Heartbeat: 500 * ms, Suspect: sec, Renewal: 5 * sec, Grace: 5 * sec},
 }
@@ -51,6 +53,8 @@ type world struct {
 	linked bool
 	// evicting means that the taint manager has been at work.
 	evicting bool
+	// aligned means that the wall clocks agree, so that all heartbeats go out together.
+	aligned bool
 	// lazy agents skip the Step after a packet while their permit is fresh.
 	lazy bool
 	// fleet is nil in a scripted cluster.

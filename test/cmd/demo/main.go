@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -21,7 +22,7 @@ const nodes = 3
 
 func main() {
 	cut := flag.String("cut", "cable", "what the writer's node loses: cable (everything), api or peers")
-	profile := flag.String("profile", "default", "picket's profile: fast, default or relaxed")
+	profile := flag.String("profile", "default", "picket's profile: instant, fast, default or relaxed")
 	workload := flag.String("workload", "writer", "what runs on that node: writer, or postgres on a network volume")
 	flag.Parse()
 
@@ -44,8 +45,8 @@ func run(ctx context.Context, cutName, profile, workloadName string) (err error)
 	if !known {
 		return fmt.Errorf("unknown cut %q: use cable, api or peers", cutName)
 	}
-	if profile != "fast" && profile != "default" && profile != "relaxed" {
-		return fmt.Errorf("unknown profile %q: use fast, default or relaxed", profile)
+	if !slices.Contains([]string{"instant", "fast", "default", "relaxed"}, profile) {
+		return fmt.Errorf("unknown profile %q: use instant, fast, default or relaxed", profile)
 	}
 	workload, known := workloads[workloadName]
 	if !known {

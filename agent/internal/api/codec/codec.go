@@ -28,12 +28,18 @@ type header struct {
 	Version uint64 `json:"version"`
 }
 
-// decode reads the version alone first, because a later one may give the other
+func (h header) version() uint64 { return h.Version }
+
+// decode blames the version before the content, because a later one may give the other
 // fields new types.
-func decode[T any](data []byte, limit int, version uint64) (T, error) {
+func decode[T interface{ version() uint64 }](data []byte, limit int, version uint64) (T, error) {
 	var zero, v T
 	if len(data) > limit {
 		return zero, fmt.Errorf("%w: over %d bytes", ErrOversized, limit)
+	}
+	err := json.Unmarshal(data, &v)
+	if err == nil && v.version() != 0 && v.version() <= version {
+		return v, nil
 	}
 	var h header
 	switch err := json.Unmarshal(data, &h); {
@@ -44,10 +50,7 @@ func decode[T any](data []byte, limit int, version uint64) (T, error) {
 	case h.Version > version:
 		return zero, fmt.Errorf("%w: version %d, and this one reads %d", ErrNewer, h.Version, version)
 	}
-	if err := json.Unmarshal(data, &v); err != nil {
-		return zero, malformed(err)
-	}
-	return v, nil
+	return zero, malformed(err)
 }
 
 // malformed clips the cause, which may quote the input.

@@ -28,6 +28,8 @@ type fileFormat[T any] struct {
 	kind    string
 	version uint64
 	check   func(*T) error
+	// needs returns the version in which to write a value. If it is nil, that is the latest.
+	needs func(*T) uint64
 }
 
 func checksum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
@@ -42,7 +44,11 @@ func (f fileFormat[T]) encode(v *T) ([]byte, error) {
 	if err != nil {
 		return nil, malformed(err)
 	}
-	data, err := json.Marshal(envelope{header{f.version}, f.kind, checksum(content), content})
+	version := f.version
+	if f.needs != nil {
+		version = f.needs(v)
+	}
+	data, err := json.Marshal(envelope{header{version}, f.kind, checksum(content), content})
 	if err != nil {
 		return nil, malformed(err)
 	}

@@ -93,7 +93,7 @@ func TestLoadState(t *testing.T) {
 		string(sealed("state", []byte(`{"bond":{"armed":true}}`))): ErrMalformed,
 		string(sealed("contacts", []byte(`{}`))):                   ErrMalformed,
 		"":                                                         ErrMalformed,
-		`{"version":2,"kind":7}`:                                   ErrNewer,
+		`{"version":3,"kind":7}`:                                   ErrNewer,
 		string(make([]byte, maxFile+1)):                            ErrOversized,
 	} {
 		path := filepath.Join(t.TempDir(), "state")

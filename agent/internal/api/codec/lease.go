@@ -21,10 +21,19 @@ const (
 	// RecordAnnotation holds the record as JSON.
 	RecordAnnotation = "picket.dev/record"
 
-	recordVersion = 1
+	recordVersion = 2
 	// maxRecord is what the API allows all of an object's annotations together.
 	maxRecord = 256 << 10
 )
+
+// versionFor returns the first version of the record and the state that can hold the timings.
+// Version 2 differs only in allowing a term of under a second.
+func versionFor(timings ...core.Timing) uint64 {
+	if slices.ContainsFunc(timings, func(t core.Timing) bool { return t.Term > 0 && t.Term < time.Second }) {
+		return 2
+	}
+	return 1
+}
 
 type wireRecord struct {
 	header
@@ -46,7 +55,7 @@ func EncodeLease(l core.Lease, now time.Time) *coordinationv1.Lease {
 			UID:             types.UID(l.UID),
 			ResourceVersion: l.Version,
 			Labels:          map[string]string{StateLabel: string(l.State)},
-			Annotations:     map[string]string{RecordAnnotation: string(encode(wireRecord{header{recordVersion}, l.Record}))},
+			Annotations:     map[string]string{RecordAnnotation: string(encode(wireRecord{header{versionFor(l.Timing)}, l.Record}))},
 		},
 		Spec: coordinationv1.LeaseSpec{
 			HolderIdentity:       new(string(l.Node)),
@@ -118,6 +127,7 @@ func checkRecord(r *core.Record, name core.NodeName) error {
 	c.pods("tied", r.Tied)
 	c.volumes(r)
 	c.age("kubeletAge", r.KubeletAge)
+	c.age("apiSteadyFor", r.APISteadyFor)
 	c.require(r.Fences >= 0, "fences %d is negative", r.Fences)
 
 	c.token("juror", string(r.Juror), maxID)

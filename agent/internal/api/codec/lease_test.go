@@ -24,7 +24,7 @@ func TestDecodeLeaseRefusesWhatWouldMisleadADecision(t *testing.T) {
 	}{
 		{"unknown state", ErrMalformed, func(r *core.Record) { r.State = "Armed" }},
 		{"describes node node-z", ErrMalformed, func(r *core.Record) { r.Node = "node-z" }},
-		{"term 999ms is under", ErrMalformed, func(r *core.Record) { r.Timing.Term = 999 * time.Millisecond }},
+		{"term 499ms is under", ErrMalformed, func(r *core.Record) { r.Timing.Term = 499 * time.Millisecond }},
 		{"term 2h", ErrMalformed, func(r *core.Record) { r.Timing.Term = 2 * time.Hour }},
 		{"margin -1ns", ErrMalformed, func(r *core.Record) { r.Timing.Margin = -1 }},
 		{"heartbeat 0s", ErrMalformed, func(r *core.Record) { r.Timing.Heartbeat = 0 }},
@@ -81,7 +81,7 @@ func TestRecordCompatibility(t *testing.T) {
 	same(t, sampleLease(), must(DecodeLease(leaseWith(extended))))
 
 	for lease, want := range map[*coordinationv1.Lease]error{
-		leaseWith(`{"version":2,"state":{}}`):                      ErrNewer,
+		leaseWith(`{"version":3,"state":{}}`):                      ErrNewer,
 		leaseWith(sampleRecord() + strings.Repeat(" ", maxRecord)): ErrOversized,
 		leaseWith(""):             ErrMalformed,
 		new(coordinationv1.Lease): ErrMalformed,
@@ -138,7 +138,7 @@ func TestAThousandPodsFit(t *testing.T) {
 func FuzzRecord(f *testing.F) {
 	f.Add(sampleRecord())
 	f.Add(strings.Replace(sampleRecord(), "revoked", "armed", 1))
-	f.Add(`{"version":2}`)
+	f.Add(`{"version":3}`)
 	f.Fuzz(func(t *testing.T, record string) {
 		l, err := DecodeLease(leaseWith(record))
 		if err != nil {

@@ -151,7 +151,7 @@ func TestSamplesSetEveryField(t *testing.T) {
 			}
 		}
 	}
-	for _, sample := range []any{*bootHeartbeat().Heartbeat, *resumeReply().Reply, gapsLease(), runtimeState(), sampleContacts()} {
+	for _, sample := range []any{*stoppedHeartbeat().Heartbeat, *resumeReply().Reply, steadyLease(), runtimeState(), sampleContacts()} {
 		walk(reflect.TypeOf(sample).Name(), reflect.ValueOf(sample))
 	}
 }

@@ -2,7 +2,10 @@ package codec
 
 import "github.com/picket-dev/picket/agent/internal/core"
 
-var stateFile = fileFormat[core.Stored]{kind: "state", version: 1, check: checkState}
+var stateFile = fileFormat[core.Stored]{
+	kind: "state", version: 2, check: checkState,
+	needs: func(s *core.Stored) uint64 { return versionFor(s.Offer.Timing, s.Bond.Timing) },
+}
 
 // SaveState replaces the file atomically. When it returns nil the state survives
 // a power cut. After an error the file holds either the old state or the new.

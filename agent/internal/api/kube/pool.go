@@ -38,6 +38,7 @@ type pool struct {
 	patience time.Duration
 	log      *slog.Logger
 	host     *server // the configured one, never forgotten
+	pulse    pulse
 
 	mu        sync.Mutex
 	servers   []*server
@@ -89,7 +90,7 @@ func (p *pool) add(addr string) *server {
 	if i := slices.IndexFunc(p.servers, func(s *server) bool { return s.addr == addr }); i >= 0 {
 		return p.servers[i]
 	}
-	s := &server{addr: addr, scheme: p.scheme, tls: p.tls}
+	s := &server{addr: addr, scheme: p.scheme, tls: p.tls, pulse: &p.pulse}
 	p.servers = append(p.servers, s)
 	return s
 }

@@ -47,6 +47,10 @@ func (p *pool) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 	}
 	order, patience := p.plan()
+	only, pinned := req.Context().Value(pinKey{}).(*server)
+	if pinned {
+		order = []*server{only}
+	}
 	r.untried = order
 	began := time.Now()
 	a, err := r.run(patience)
@@ -60,9 +64,10 @@ func (p *pool) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	case a.webhookFailed && r.doubt && !r.reads():
 		return nil, fmt.Errorf("%s could not call an admission webhook, but another copy of the write may have committed", a.server.addr)
-	case a.outcome() == Failed:
+	case a.outcome() == Failed, pinned:
 		return a.resp, a.err
 	}
+	p.pulse.pinged.Store(a.resp.ProtoMajor == 2)
 	// A move restarts every watch. Where all servers are slow, chance picks the winner, and to
 	// follow it would add load to an API that has too much.
 	took := time.Since(a.began)

@@ -27,6 +27,7 @@ type server struct {
 	addr, scheme string
 	tls          *tls.Config
 	proxy        func(*http.Request) (*url.URL, error)
+	pulse        *pulse
 
 	mu      sync.Mutex
 	links   []*link
@@ -159,7 +160,7 @@ func (s *server) connect(ctx context.Context, connected func(rtt time.Duration))
 				return nil, err
 			}
 			connected(time.Since(l.born))
-			return heardConn{conn, l}, nil
+			return heardConn{conn, l, s.pulse}, nil
 		},
 	}
 	var err error
@@ -226,13 +227,15 @@ func (l *link) awaitSilence(ctx context.Context) bool {
 // heardConn tells its link of every byte that arrives.
 type heardConn struct {
 	net.Conn
-	link *link
+	link  *link
+	pulse *pulse
 }
 
 func (c heardConn) Read(b []byte) (int, error) {
 	n, err := c.Conn.Read(b)
 	if n > 0 {
 		c.link.heard.Store(int64(time.Since(c.link.born)))
+		c.pulse.beat()
 	}
 	return n, err
 }

@@ -45,7 +45,7 @@ func (w *agentWatch) live() bool {
 // turn kills a hung agent and, if the node needs an agent and has none, starts a
 // stand-in. It returns when it next has something to do.
 func (w *agentWatch) turn(now time.Duration, needed bool) time.Duration {
-	w.vigil.turn(now)
+	w.vigil.turn(now, tick)
 	select {
 	case w.standIn = <-w.starting:
 		w.starting = nil
@@ -56,8 +56,7 @@ func (w *agentWatch) turn(now time.Duration, needed bool) time.Duration {
 	}
 	for _, l := range []lock{agentLock, claimLock} {
 		if pid, held := w.rec.holder(l); held {
-			w.watch(now, l, pid)
-			return never
+			return w.watch(now, l, pid)
 		}
 	}
 	if !w.standIn.exited() {
@@ -94,7 +93,8 @@ func (w *agentWatch) startStandIn(result chan<- *process) {
 	result <- p
 }
 
-func (w *agentWatch) watch(now time.Duration, l lock, pid int) {
+// watch returns when the agent's patience ends.
+func (w *agentWatch) watch(now time.Duration, l lock, pid int) time.Duration {
 	if w.agent.exited() || w.agent.pid != pid {
 		w.agent.close()
 		w.agent, w.seenAt, w.killed = w.rec.find(l), now, false
@@ -105,12 +105,12 @@ func (w *agentWatch) watch(now time.Duration, l lock, pid int) {
 		limit = limits.start
 	}
 	if limit <= 0 || w.killed || w.agent == nil {
-		return
+		return never
 	}
 	since := max(posted, w.seenAt, w.vigil.since)
 	sampled := w.midway.at > since
 	switch silence := now - since; {
-	case silence > limit:
+	case silence >= limit:
 		message := "Killed an agent that hung"
 		if sampled && readScheduling(pid, now).starvedSince(w.midway) {
 			message = "Killed an agent that was starved of CPU"
@@ -118,9 +118,11 @@ func (w *agentWatch) watch(now time.Duration, l lock, pid int) {
 		w.killed = true
 		w.agent.signal(unix.SIGKILL)
 		w.opts.Logger.Warn(message, "pid", pid, "silence", silence)
+		return never
 	case silence > limit/2 && !sampled:
 		w.midway = readScheduling(pid, now)
 	}
+	return since + limit
 }
 
 // dismissStandIn ends the stand-in, whether it has attached yet or not.

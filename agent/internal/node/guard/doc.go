@@ -76,7 +76,7 @@ type Post struct {
 }
 
 const (
-	// tick is the longest that the guard and its supervisor sleep. It leaves four
+	// tick is the longest that the guard sleeps. It leaves four
 	// feeds within the shortest watchdog timeout.
 	tick = 250 * time.Millisecond
 	// yieldTime is how long a process gets to give way before it is killed.

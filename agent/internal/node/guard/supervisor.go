@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/picket-dev/picket/agent/internal/clock"
 	"github.com/picket-dev/picket/agent/internal/clock/boottime"
 )
 
@@ -29,8 +30,11 @@ func (s *supervisor) run(ctx context.Context) {
 	bell := make(chan os.Signal, 1)
 	signal.Notify(bell, doorbell)
 	defer signal.Stop(bell)
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
+	// A stand-in has to see at once that it is superseded.
+	every := 2 * tick
+	if s.link.opts.StandIn {
+		every = tick
+	}
 	for {
 		if s.link.opts.StandIn && s.rec.supersedes() {
 			close(s.link.superseded)
@@ -41,7 +45,7 @@ func (s *supervisor) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-bell:
-		case <-ticker.C:
+		case <-time.After(clock.UntilRound(every)):
 		case <-s.link.changed:
 		}
 	}
@@ -49,7 +53,7 @@ func (s *supervisor) run(ctx context.Context) {
 
 func (s *supervisor) turn(now time.Duration) {
 	r, opts := s.rec, s.link.opts
-	s.vigil.turn(now)
+	s.vigil.turn(now, 2*tick)
 	st, _ := r.snapshot(&s.orders)
 	seated := s.endHungGuards(now, st)
 	if !s.child.exited() {
