@@ -16,11 +16,20 @@ type benchmark struct {
 
 // benchmarks is in the order of a run. No two run at once.
 var benchmarks = []benchmark{{
-	name: "failover", limit: 12 * time.Minute, run: measureFailover,
-	about: "From a node's loss of every link to its taint, its pod's replacement and its clients' return, beside the floor and plain Kubernetes.",
+	name: "failover", limit: 14 * time.Minute, run: measureFailover,
+	about: "From a node's loss of every link to its taint, its pod's replacement and its clients' return, with three profiles, beside the floor and plain Kubernetes.",
 }, {
-	name: "failover-fast", limit: 8 * time.Minute, run: measureFastFailover,
-	about: "The same with the fast profile, beside its floor.",
+	name: "partial-cuts", limit: 20 * time.Minute, run: measurePartialCuts,
+	about: "The same when a node loses only its peers or only the API, and just after the controller has started.",
+}, {
+	name: "one-link", limit: 12 * time.Minute, run: measureOneLink,
+	about: "The same when one of five servers loses its link to etcd's leader.",
+}, {
+	name: "shutdown", limit: 8 * time.Minute, run: measureShutdown,
+	about: "From the end of a pod on a machine that shuts down to its replacement's first write, beside a forced delete.",
+}, {
+	name: "postgres", limit: 20 * time.Minute, run: measurePostgres,
+	about: "How long PostgreSQL's clients cannot commit when its node loses every link, beside a clean move, Patroni and plain Kubernetes.",
 }, {
 	name: "blackout", limit: 10 * time.Minute, run: measureBlackout,
 	about: "From the end of an 8 s loss of every link to a pod's first answer through its Service, beside plain Kubernetes.",
@@ -37,7 +46,7 @@ var benchmarks = []benchmark{{
 	name: "stop", limit: 6 * time.Minute, run: func(r *run) error { return r.withCrowd(false, measureStop) },
 	about: "From the end of a full node's permit to its pods' last write, with every core busy, beside killing them through containerd.",
 }, {
-	name: "stall", limit: 4 * time.Minute, run: measureStalls,
+	name: "stall", limit: 10 * time.Minute, run: measureStalls,
 	about: "The longest stall that a node's pods survive, when it begins just before a heartbeat.",
 }, {
 	name: "scale-agents", limit: 6 * time.Minute, run: scaleAgents,
@@ -50,5 +59,5 @@ var benchmarks = []benchmark{{
 	about: "Traffic and failover time among 10, 100 and 5,000 simulated nodes, and the loss of a zone of 1,600.",
 }, {
 	name: "false-fences", limit: 36 * time.Minute, run: measureFalseFences,
-	about: "Fences of healthy nodes under saturated CPU, 5% packet loss and a 3 s stall of the apiserver every 15 s, with the default profile.",
+	about: "Fences of healthy nodes under saturated CPU, 5% packet loss and a 3 s stall of the apiserver every 15 s, with every profile.",
 }}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,7 +34,8 @@ type relay struct {
 	writer, floor *lab.Workload
 	clients       []relayClient
 	// started counts the clients there have been.
-	started int
+	started   int
+	noClients bool
 }
 
 type relayClient struct {
@@ -41,13 +43,19 @@ type relayClient struct {
 	*lab.Workload
 }
 
+func newRelay(r *run, c *lab.Cluster, home *lab.Node, victims []*lab.Node) (f *relay, err error) {
+	f = &relay{run: r, Cluster: c, home: home, victims: slices.Clone(victims)}
+	f.ns, err = c.NewNamespace(r.ctx, "failover")
+	return f, err
+}
+
 // withRelay starts a cluster with that many nodes to spare, which come first.
 func withRelay(r *run, spare int, use func(*relay) error) error {
 	// Eight victims take turns, so that none has to sit out its hold-down.
-	return r.withCluster(lab.Config{Nodes: spare + 1 + sized(r, 8, 5)}, func(r *run, c *lab.Cluster) (err error) {
+	return r.withCluster(lab.Config{Nodes: spare + 1 + sized(r, 8, 5)}, func(r *run, c *lab.Cluster) error {
 		nodes := c.Nodes()[spare:]
-		f := &relay{run: r, Cluster: c, home: nodes[0], victims: slices.Clone(nodes[1:])}
-		if f.ns, err = c.NewNamespace(r.ctx, "failover"); err != nil {
+		f, err := newRelay(r, c, nodes[0], nodes[1:])
+		if err != nil {
 			return err
 		}
 		return use(f)
@@ -64,36 +72,51 @@ func measureFailover(r *run) error {
 		for _, figure := range []string{cutToWrite, cutToTaint} {
 			r.compare("default: "+figure, "plain: "+figure)
 		}
-		if err := f.runProfile("default"); err != nil {
-			r.fail(err)
+		timing, err := f.install("default")
+		if err != nil {
+			return err
+		}
+		r.atMost("default: "+cutToTaint, 2)
+		if done := f.series(series{name: "default", fault: everyLink, aboveFloor: 0.3}, timing); len(done) > 0 {
+			if err := drawTimeline(r, done); err != nil {
+				r.fail(err)
+			}
+		}
+		// The other profiles fill the minutes that plain Kubernetes takes.
+		r.atMost("instant: "+cutToRelease, 1)
+		for _, next := range []series{{name: "fast", fault: everyLink, aboveFloor: 0.5}, {name: "instant", fault: everyLink, target: 2}} {
+			if timing, err = r.useProfile(f.Cluster, f.agents(), next.name, timing); err != nil {
+				return err
+			}
+			f.series(next, timing)
 		}
 		return awaitPlain()
 	})
 }
 
-func measureFastFailover(r *run) error {
-	return withRelay(r, 0, func(f *relay) error { return f.runProfile("fast") })
+// install starts the workloads, and then picket.
+func (f *relay) install(profile string) (profileTiming, error) {
+	if err := f.start(); err != nil {
+		return profileTiming{}, err
+	}
+	return f.installPicket(profile)
 }
 
-func (f *relay) runProfile(profile string) error {
+func (f *relay) installPicket(profile string) (t profileTiming, err error) {
 	// One replica of the controller goes where it is never cut off. The others follow.
-	if err := errors.Join(f.start(), f.cordon(true, f.victims...), product.Install(f.ctx, f.Cluster, profile)); err != nil {
-		return err
+	if err := errors.Join(f.cordon(true, f.victims...), product.Install(f.ctx, f.Cluster, profile)); err != nil {
+		return t, err
 	}
 	if err := lab.Until(f.ctx, "a replica on "+f.home.Name, func() error {
 		_, err := picketPID(f.home, "controller")
 		return err
 	}); err != nil {
-		return err
+		return t, err
 	}
 	if err := f.cordon(false, f.victims...); err != nil {
-		return err
+		return t, err
 	}
-	timing, err := f.awaitProfile(f.Cluster, f.agents(), profile, profileTiming{})
-	if err == nil {
-		f.series(profile, timing)
-	}
-	return err
+	return f.awaitProfile(f.Cluster, f.agents(), profile, profileTiming{})
 }
 
 func (f *relay) agents() []*lab.Node { return append(slices.Clone(f.victims), f.home) }
@@ -117,6 +140,9 @@ func (f *relay) start() (err error) {
 }
 
 func (f *relay) renewClients() error {
+	if f.noClients {
+		return nil
+	}
 	clients, err := f.startClients(f.writer)
 	if err == nil {
 		f.clients = clients
@@ -137,24 +163,29 @@ func (f *relay) startClients(of *lab.Workload) ([]relayClient, error) {
 	return clients, nil
 }
 
+// series is the rounds of one fault. Its target is in seconds, from the cut or above the floor.
+type series struct {
+	name string
+	fault
+	target, aboveFloor float64
+}
+
 // series goes on after a round that fails, but not after four.
-func (f *relay) series(profile string, timing profileTiming) {
-	name := func(what string) string { return profile + ": " + what }
-	f.atMost(name(cutToTaint), 2)
+func (f *relay) series(s series, timing profileTiming) (done []failover) {
+	name := func(what string) string { return s.name + ": " + what }
 	f.compare(name(cutToWrite), name(theFloor))
 	for _, client := range f.clients {
 		f.atMost(name(readyToClient(client.kind)), 1)
 	}
-	var done []failover
-	for failures := 0; len(done) < sized(f.run, 20, 2); {
-		one, err := f.round(timing)
+	for failures := 0; len(done) < sized(f.run, 10, 2); {
+		one, err := f.round(s.fault, timing)
 		if err == nil {
 			done = append(done, one)
 			one.report(f.run, name)
-			f.logf("%s %d: %s", profile, len(done), one)
+			f.logf("%s %d: %s", s.name, len(done), one)
 			continue
 		}
-		f.fail(fmt.Errorf("a round with the %s profile: %w", profile, err))
+		f.fail(fmt.Errorf("a round of %q: %w", s.name, err))
 		if failures++; failures == 4 || f.ctx.Err() != nil {
 			break
 		}
@@ -163,12 +194,8 @@ func (f *relay) series(profile string, timing profileTiming) {
 			f.fail(err)
 		}
 	}
-	f.atMost(name(cutToWrite), f.spread(name(theFloor)).Median+0.5)
-	if profile == "default" && len(done) > 0 {
-		if err := drawTimeline(f.run, done); err != nil {
-			f.fail(err)
-		}
-	}
+	f.atMost(name(cutToWrite), cmp.Or(s.target, f.spread(name(theFloor)).Median+s.aboveFloor))
+	return done
 }
 
 // prepare finds the writer's node, and opens one other to its replacement.
@@ -187,18 +214,37 @@ func (f *relay) prepare() (victim *lab.Node, err error) {
 		return nil, err
 	}
 	f.victims = append(slices.DeleteFunc(f.victims, func(n *lab.Node) bool { return n == victim }), victim)
-	return victim, lab.Until(f.ctx, "a node to be readmitted", func() error {
-		for _, next := range f.victims[:len(f.victims)-1] {
+	next, err := f.awaitReadmitted()
+	if err != nil {
+		return nil, err
+	}
+	return victim, errors.Join(f.label(victim, writerLabel, false), f.label(next, writerLabel, true))
+}
+
+// awaitReadmitted returns the first victim without a taint, other than the last.
+func (f *relay) awaitReadmitted() (next *lab.Node, err error) {
+	err = lab.Until(f.ctx, "a node to be readmitted", func() error {
+		for _, next = range f.victims[:len(f.victims)-1] {
 			node, err := f.Client.CoreV1().Nodes().Get(f.ctx, next.Name, metav1.GetOptions{})
-			if err != nil {
+			if err != nil || !hasTaint(node, product.Taint) {
 				return err
-			}
-			if !hasTaint(node, product.Taint) {
-				return errors.Join(f.label(victim, writerLabel, false), f.label(next, writerLabel, true))
 			}
 		}
 		return errors.New("all are tainted")
 	})
+	return next, err
+}
+
+// rejoin mends the victim's links to these hosts.
+func (f *relay) rejoin(victim *lab.Node, hosts []*lab.Node, released bool) error {
+	err := f.Heal(victim, hosts...)
+	victim.Reconnect()
+	// Its back-off grows with each cut, and would delay a later round's new pod. But a
+	// kubelet that starts would evict a writer that is still there, for the node's label.
+	if released {
+		err = errors.Join(err, victim.Restart(lab.Kubelet))
+	}
+	return err
 }
 
 func (f *relay) label(n *lab.Node, key string, value bool) error {

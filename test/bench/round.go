@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -18,11 +17,12 @@ import (
 )
 
 const (
-	cutToTaint = "cut to the NoSchedule taint"
-	cutToWrite = "cut to the new pod's first write"
-	theFloor   = "the floor"
+	cutToTaint   = "cut to the NoSchedule taint"
+	cutToRelease = "cut to the release"
+	cutToWrite   = "cut to the new pod's first write"
+	theFloor     = "the floor"
 	// roundLimit ends a round that went wrong, so that the others still fit.
-	roundLimit = 25 * time.Second
+	roundLimit = 45 * time.Second
 	// fromCache starts a watch at once. With etcd 3.4, one that asks for the latest state
 	// times out unless an object of its kind changes.
 	fromCache = "0"
@@ -53,7 +53,7 @@ func (o failover) at(t time.Time) float64 { return t.Sub(o.cut).Seconds() }
 func (o failover) report(r *run, name func(string) string) {
 	r.add(name(cutToTaint), seconds, o.at(o.taint))
 	r.add(name("cut to the old pod's last write"), seconds, o.at(o.lastOld))
-	r.add(name("cut to the release"), seconds, o.at(o.release))
+	r.add(name(cutToRelease), seconds, o.at(o.release))
 	r.add(name(cutToWrite), seconds, o.at(o.write))
 	r.addTime(name(theFloor), seconds, o.floor)
 	r.add(name("cut to the new pod being ready"), seconds, o.at(o.ready))
@@ -62,9 +62,8 @@ func (o failover) report(r *run, name func(string) string) {
 	}
 }
 
-// round cuts the writer's node off at a random point between two heartbeats,
-// follows the failover, measures the floor, and heals.
-func (f *relay) round(timing profileTiming) (o failover, err error) {
+// round strikes the writer's node, follows the failover, measures the floor, and heals.
+func (f *relay) round(k fault, timing profileTiming) (o failover, err error) {
 	victim, err := f.prepare()
 	if err != nil {
 		return o, err
@@ -81,22 +80,16 @@ func (f *relay) round(timing profileTiming) (o failover, err error) {
 			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
 		})
 	})
-	if err := errors.Join(taintErr, releaseErr, readyErr, f.sleep(rand.N(timing.Heartbeat))); err != nil {
+	if err := errors.Join(taintErr, releaseErr, readyErr, k.await(f, victim, timing)); err != nil {
 		return o, err
 	}
 
 	o.cut = time.Now()
-	if err := f.Isolate(victim); err != nil {
+	if err := k.strike(f, victim); err != nil {
 		return o, err
 	}
 	defer func() {
-		err = errors.Join(err, f.Heal(victim, append(f.agents(), f.Node(lab.ControlPlane))...))
-		victim.Reconnect()
-		// Its back-off grows with each cut, and would delay a later round's new pod. But a
-		// kubelet that starts would evict a writer that is still there, for the node's label.
-		if !o.release.IsZero() {
-			err = errors.Join(err, victim.Restart(lab.Kubelet))
-		}
+		err = errors.Join(err, f.rejoin(victim, append(f.agents(), f.Servers()...), !o.release.IsZero()))
 	}()
 	if o.taint, o.release, o.ready = <-tainted, <-released, <-ready; o.taint.IsZero() || o.release.IsZero() || o.ready.IsZero() {
 		return o, fmt.Errorf("%s: tainted %t, released %t, replaced %t", victim.Name, !o.taint.IsZero(), !o.release.IsZero(), !o.ready.IsZero())

@@ -31,7 +31,6 @@ const (
 	heartbeatPackets = "Heartbeats and replies that a node sends"
 	heartbeatBytes   = "Their size"
 	memberlistBytes  = "What memberlist sends from a node"
-	cutToRelease     = "Cut to release"
 )
 
 // agentCrowd is a bare cluster with an agent on each of its nodes.

@@ -57,18 +57,18 @@ func measureStalls(r *run) error { return r.withCluster(lab.Config{Nodes: 7}, ru
 
 // runStalls tries the kinds at once on a node each, which leaves every jury enough members.
 func runStalls(r *run, c *lab.Cluster) error {
-	ns, err := c.NewNamespace(r.ctx, "stall")
-	if err != nil {
-		return err
-	}
 	var timing profileTiming
-	for i, profile := range []string{"default", "fast"} {
+	for i, profile := range []string{"instant", "fast", "default", "relaxed"} {
+		ns, err := c.NewNamespace(r.ctx, profile)
+		if err != nil {
+			return err
+		}
 		if timing, err = r.useProfile(c, c.Nodes(), profile, timing); err != nil {
 			return err
 		}
 		var group errgroup.Group
 		for j, kind := range stallKinds {
-			node := c.Nodes()[i*len(stallKinds)+j]
+			node := c.Nodes()[i%2*len(stallKinds)+j]
 			group.Go(func() error {
 				writer, err := startTripwire(r.ctx, ns, node)
 				if err != nil {
@@ -96,14 +96,14 @@ func (k stallKind) climb(r *run, c *lab.Cluster, n *lab.Node, writer *lab.Worklo
 	for _, length := range lengths {
 		took, err := k.stall(r, c, n, length, t)
 		// Whatever the stall did to the permit has shown by then.
-		if err := errors.Join(err, r.sleep(t.Suspect+t.Heartbeat)); err != nil {
+		if err := errors.Join(err, r.sleep(max(t.Suspect+t.Heartbeat, time.Second))); err != nil {
 			return fmt.Errorf("%s, %s: %w", profile, k.name, err)
 		}
 		last, err := writer.LastRecord()
 		if err != nil {
 			return err
 		}
-		if last.By != writer.First || time.Since(last.Time) > t.Suspect/2 {
+		if last.By != writer.First || time.Since(last.Time) > max(t.Suspect, time.Second)/2 {
 			r.addTime(fmt.Sprintf("%s, %s: fenced by", profile, k.name), seconds, took)
 			return nil
 		}

@@ -67,7 +67,7 @@ type patroniFailover struct {
 }
 
 func startPatroniFailover(e *env) *patroniFailover {
-	pair, err := postgres.StartPatroni(e.ctx, e.Cluster, e.ns, e.node(4), e.node(5))
+	pair, err := postgres.StartPatroni(e.ctx, e.Cluster, e.ns, e.node(4), e.node(5), postgres.PatroniFastest)
 	e.ok(err)
 	e.step("the replica follows the primary")
 	e.unreleased(pair.Primary.Writer, pair.Replica.Writer)

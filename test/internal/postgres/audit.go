@@ -33,7 +33,7 @@ func (db *Database) Audit(ctx context.Context) (tally Tally, err error) {
 			tally.After++
 		}
 	}
-	filesystem := db.storage.Check(ctx, name)
+	filesystem := db.storage.Check(ctx, db.namespace)
 	return tally, errors.Join(filesystem, db.recoverAndCheck(ctx, acknowledged))
 }
 
@@ -43,7 +43,7 @@ func (db *Database) unmount(ctx context.Context) error {
 	}
 	return lab.Until(ctx, "every node to unmount the database", func() error {
 		for _, n := range db.cluster.Nodes() {
-			if db.storage.Staged(name, n) {
+			if db.storage.Staged(db.namespace, n) {
 				return errors.New(n.Name + " has not")
 			}
 		}

@@ -7,7 +7,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,7 +31,7 @@ const logVolume = "commits"
 // is acknowledged. It has no timeout, so it leaves a connection only after an error.
 const clientScript = `trap exit TERM
 while :; do
-  printf '%s\n' "INSERT INTO commits DEFAULT VALUES RETURNING token, current_setting('cluster_name') \watch 0.02" |
+  printf '%s\n' "INSERT INTO commits DEFAULT VALUES RETURNING token, current_setting('cluster_name'), (1e6 * extract(epoch FROM clock_timestamp()))::bigint \watch 0.02" |
     psql --no-psqlrc --quiet --no-align --tuples-only "host=$0 user=postgres connect_timeout=2" >>"$1" &
   wait $! || true
   sleep 0.2
@@ -40,6 +42,7 @@ type Commit struct {
 	Token string
 	// Node is where that server ran.
 	Node string
+	Time time.Time
 }
 
 // StartClients spreads the other clients over the nodes, and waits until each has committed.
@@ -104,6 +107,20 @@ func (db *Database) Moved() (node string, err error) {
 	return node, nil
 }
 
+// Gap returns the time between a client's last commit on one node and its first on the next, which
+// must be where it commits now.
+func (db *Database) Gap(from, to string) (time.Duration, error) {
+	commits, err := db.commitsOf(localClient + 1)
+	first := len(commits)
+	for first > 0 && commits[first-1].Node == to {
+		first--
+	}
+	if err != nil || first == 0 || first == len(commits) || commits[first-1].Node != from {
+		return 0, errors.Join(err, fmt.Errorf("the client has not gone from %s to %s", from, to))
+	}
+	return commits[first].Time.Sub(commits[first-1].Time), nil
+}
+
 func (db *Database) clientLog(client int) string {
 	return filepath.Join(lab.WitnessDir, fmt.Sprintf("%s_client-%d.log", db.namespace, client))
 }
@@ -116,8 +133,12 @@ func (db *Database) commitsOf(client int) (commits []Commit, err error) {
 	}
 	for line := range strings.Lines(string(log)) {
 		row, whole := strings.CutSuffix(line, "\n")
-		if token, node, found := strings.Cut(row, "|"); whole && found {
-			commits = append(commits, Commit{token, node})
+		if columns := strings.Split(row, "|"); whole && len(columns) == 3 {
+			micros, err := strconv.ParseInt(columns[2], 10, 64)
+			if err != nil {
+				return nil, err
+			}
+			commits = append(commits, Commit{columns[0], columns[1], time.UnixMicro(micros)})
 		}
 	}
 	return commits, err

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,7 +22,16 @@ import (
 // storePort is that of Patroni's own etcd, which runs beside the cluster's. Its peer port is the next.
 const storePort = 12379
 
-// patroniConfig has the least ttl that Patroni allows. The kubelet fills in POD_IP.
+// Pace is how soon Patroni fails over.
+type Pace struct{ TTL, LoopWait, RetryTimeout time.Duration }
+
+// Patroni's own defaults, and the least ttl that it allows.
+var (
+	PatroniDefaults = Pace{30 * time.Second, 10 * time.Second, 10 * time.Second}
+	PatroniFastest  = Pace{20 * time.Second, 2 * time.Second, 5 * time.Second}
+)
+
+// patroniConfig is a member's. The kubelet fills in POD_IP.
 const patroniConfig = `
 scope: lab
 name: %[1]s
@@ -29,7 +39,7 @@ etcd3: {host: "%[2]s"}
 restapi: {listen: "0.0.0.0:8008", connect_address: "$(POD_IP):8008"}
 watchdog: {mode: "off"}
 bootstrap:
-  dcs: {ttl: 20, loop_wait: 2, retry_timeout: 5, postgresql: {use_pg_rewind: true}}
+  dcs: {ttl: %.0[4]f, loop_wait: %.0[5]f, retry_timeout: %.0[6]f, postgresql: {use_pg_rewind: true}}
   initdb: [data-checksums, no-locale, no-sync, wal-segsize: "1"]
   pg_hba: [host all all all trust, host replication all all trust]
 postgresql:
@@ -76,6 +86,7 @@ type Patroni struct {
 	cluster  *lab.Cluster
 	ns       *lab.Namespace
 	install  programs.PatroniInstall
+	pace     Pace
 	storePID int
 	volumes  []string
 }
@@ -95,8 +106,8 @@ func FetchPatroni(ctx context.Context) error {
 
 // StartPatroni starts an etcd on the control plane's host and a member on each of the
 // two nodes, and waits until the replica follows the primary. The caller closes it.
-func StartPatroni(ctx context.Context, c *lab.Cluster, ns *lab.Namespace, primary, replica *lab.Node) (_ *Patroni, err error) {
-	p := &Patroni{cluster: c, ns: ns}
+func StartPatroni(ctx context.Context, c *lab.Cluster, ns *lab.Namespace, primary, replica *lab.Node, pace Pace) (_ *Patroni, err error) {
+	p := &Patroni{cluster: c, ns: ns, pace: pace}
 	if p.install, err = programs.Patroni(ctx); err != nil {
 		return nil, err
 	}
@@ -109,7 +120,7 @@ func StartPatroni(ctx context.Context, c *lab.Cluster, ns *lab.Namespace, primar
 		p.Replica, err = p.startMember(ctx, "second", replica, "SELECT FROM commits")
 	}
 	if err == nil {
-		err = p.Primary.awaitQuery(ctx, "SELECT 1/count(*) FROM pg_stat_replication WHERE state = 'streaming'")
+		err = p.Primary.AwaitFollower(ctx)
 	}
 	if err != nil {
 		return nil, errors.Join(err, p.Close(ctx))
@@ -161,7 +172,7 @@ func (p *Patroni) memberPod(name string) (corev1.PodSpec, error) {
 			Command: slices.Concat(p.install.Prefix, []string{"python3", p.install.Script}),
 			Env: []corev1.EnvVar{
 				{Name: "POD_IP", ValueFrom: &corev1.EnvVarSource{FieldRef: &corev1.ObjectFieldSelector{FieldPath: "status.podIP"}}},
-				{Name: "PATRONI_CONFIGURATION", Value: fmt.Sprintf(patroniConfig, name, p.storeAddress(), p.install.Bin)},
+				{Name: "PATRONI_CONFIGURATION", Value: fmt.Sprintf(patroniConfig, name, p.storeAddress(), p.install.Bin, p.pace.TTL.Seconds(), p.pace.LoopWait.Seconds(), p.pace.RetryTimeout.Seconds())},
 				{Name: "PATH", Value: "/usr/bin:/bin"},
 				{Name: "TMPDIR", Value: "/data"},
 			},
@@ -188,6 +199,21 @@ func (m *Member) InRecovery(ctx context.Context) (bool, error) {
 func (m *Member) Commit(ctx context.Context) error {
 	_, err := m.query(ctx, insertRow)
 	return err
+}
+
+// AwaitFollower waits until a replica streams from the member.
+func (m *Member) AwaitFollower(ctx context.Context) error {
+	return m.awaitQuery(ctx, "SELECT 1/count(*) FROM pg_stat_replication WHERE state = 'streaming'")
+}
+
+// AwaitCommit waits for the member's promotion, and returns when it had taken a commit.
+func (m *Member) AwaitCommit(ctx context.Context) (time.Time, error) {
+	ctx, cancel := context.WithTimeout(ctx, lab.Patience)
+	defer cancel()
+	// A promotion may end this query. Only the commit counts.
+	_, _ = m.query(ctx, "DO 'BEGIN WHILE pg_is_in_recovery() LOOP PERFORM pg_sleep(0.05); END LOOP; END'")
+	err := lab.Until(ctx, "a commit", func() error { return m.Commit(ctx) })
+	return time.Now(), err
 }
 
 // awaitQuery is for a member that is starting. It gives up if a container has ended.

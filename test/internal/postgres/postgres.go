@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// name is that of the StatefulSet and of its volume.
+	// name is that of the StatefulSet. Its volume has that of the namespace.
 	name = "postgres"
 	port = 5432
 	// nobody is a user that every machine has. PostgreSQL does not run as root.
@@ -61,7 +61,7 @@ func Start(ctx context.Context, c *lab.Cluster, ns *lab.Namespace, storage *labc
 	if err != nil {
 		return nil, err
 	}
-	if err := storage.Provision(ctx, ns.Name, labcsi.Volume{Name: name, Transport: labcsi.NBDFuse{}, MiB: 256}); err != nil {
+	if err := storage.Provision(ctx, ns.Name, labcsi.Volume{Name: ns.Name, Transport: labcsi.NBDFuse{}, MiB: 256}); err != nil {
 		return nil, err
 	}
 	service, err := c.Client.CoreV1().Services(ns.Name).Create(ctx, &corev1.Service{
@@ -105,7 +105,7 @@ func (db *Database) serverPod() (corev1.PodSpec, error) {
 	pod := corev1.PodSpec{
 		Containers: []corev1.Container{container, db.client(localClient, "127.0.0.1")},
 		Volumes: []corev1.Volume{
-			{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}},
+			{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: db.namespace}}},
 			hostPath(logVolume, lab.WitnessDir),
 			hostPath("users", "/etc/passwd"),
 		},

@@ -57,6 +57,22 @@ func Load(ctx context.Context, c *lab.Cluster) error {
 
 // Install applies deploy/picket.yaml with one of the profiles.
 func Install(ctx context.Context, c *lab.Cluster, profile string) error {
+	return installEdited(ctx, c, map[string]string{shippedProfile: "profile: " + profile})
+}
+
+const shippedProfile = "profile: default"
+
+// InstallMixed gives each node, by its name, a config file with a profile of its own.
+func InstallMixed(ctx context.Context, c *lab.Cluster, profiles map[string]string) error {
+	files := shippedProfile
+	for node, profile := range profiles {
+		files += fmt.Sprintf("\n  %s.yaml: 'profile: %s'", node, profile)
+	}
+	const agentArgs = "--host-root=/proc/1/root\n            - --namespace=picket-system\n            - --config=/etc/picket/"
+	return installEdited(ctx, c, map[string]string{shippedProfile: files, agentArgs + "config.yaml": agentArgs + "$(NODE_NAME).yaml"})
+}
+
+func installEdited(ctx context.Context, c *lab.Cluster, edits map[string]string) error {
 	root, err := Root()
 	if err != nil {
 		return err
@@ -65,14 +81,16 @@ func Install(ctx context.Context, c *lab.Cluster, profile string) error {
 	if err != nil {
 		return err
 	}
-	const shipped = "profile: default"
-	if bytes.Count(manifest, []byte(shipped)) != 1 {
-		return fmt.Errorf("the manifest does not say %q once", shipped)
+	for shipped, edited := range edits {
+		if bytes.Count(manifest, []byte(shipped)) != 1 {
+			return fmt.Errorf("the manifest does not say %q once", shipped)
+		}
+		manifest = bytes.Replace(manifest, []byte(shipped), []byte(edited), 1)
 	}
 	if err := Load(ctx, c); err != nil {
 		return err
 	}
-	return c.Apply(ctx, bytes.Replace(manifest, []byte(shipped), []byte("profile: "+profile), 1))
+	return c.Apply(ctx, manifest)
 }
 
 // InstallChart applies the chart as [Render] gives it. It also changes an install.
