@@ -33,6 +33,7 @@ type kernelDeadline interface {
 	Keep(fence.Permit)
 	Remove() error
 	Problem() error
+	Airtight() bool
 	Close()
 }
 

@@ -2,7 +2,9 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"net/netip"
+	"syscall"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -114,7 +116,10 @@ func (l *leases) readLocal(ctx context.Context, node netip.Addr) {
 		request, cancel := context.WithTimeout(pinned, localPatience)
 		defer cancel()
 		_, err := l.client.Leases(corev1.NamespaceNodeLease).Get(request, l.opts.Node)
-		outcome = outcomes[kube.Classify(err)]
+		// One that does not listen is restarting, and has not lost etcd.
+		if !errors.Is(err, syscall.ECONNREFUSED) {
+			outcome = outcomes[kube.Classify(err)]
+		}
 	}
 	l.tell(ctx, func(_ core.Instant, c *core.Agent) { c.ReadLocalAPI(outcome) })
 }

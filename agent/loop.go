@@ -105,6 +105,7 @@ func (n *node) step(ctx context.Context) core.Output {
 		n.core.SetFault(now, core.ReasonGuardUnavailable, problemOf(n.enforcer.guard.Check()))
 	}
 	n.host.tellGaps(n.core, n.enforcer.deadline.Problem())
+	n.core.SetAirtight(n.enforcer.deadline.Airtight())
 	if silence := n.client.Silence(); silence > 0 {
 		n.core.APISilent(now, silence)
 	}

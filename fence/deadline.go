@@ -214,6 +214,12 @@ func (d *Deadline) Problem() error {
 	return cmp.Or(d.broken, d.listErr, *d.doors.problem.Load())
 }
 
+// Airtight reports whether the deadline is known to hold for sockets, tap devices and packet sockets alike.
+func (d *Deadline) Airtight() bool {
+	g := d.madeFrom.ground
+	return d.gate != nil && g != nil && g.surveyed && d.doors.complete.Load() && d.Problem() == nil
+}
+
 // dropLastWords keeps what a dead process wrote from arriving when the gate opens. A pod's own
 // network is cut when it is killed, so this concerns the host's.
 func (d *Deadline) dropLastWords() error {

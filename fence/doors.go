@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/picket-dev/picket/fence/internal/cgroups"
 	"github.com/picket-dev/picket/fence/internal/gate"
 	"github.com/picket-dev/picket/fence/internal/network"
@@ -33,6 +35,8 @@ type doorman struct {
 	stopped        chan struct{}
 	leaving        atomic.Bool
 	problem        atomic.Pointer[error]
+	// complete means that the kernel has doors, and that every pod has had a visit.
+	complete atomic.Bool
 
 	// The rest belongs to its goroutine. rounds has an entry for each pod, and for the host under "".
 	gate   *gate.Gate
@@ -52,11 +56,12 @@ type round struct {
 	due    time.Time
 	pause  time.Duration
 	fitted map[port]bool
-	err    error
+	// lacks is why a door is missing, and err the same if that is known to matter.
+	lacks, err error
 }
 
 type port struct {
-	net   network.Net
+	net   network.Cookie
 	index int
 }
 
@@ -112,6 +117,7 @@ func (d *doorman) run() {
 			timer.Reset(d.untilNextRound())
 		}
 		d.problem.Store(&err)
+		d.complete.Store(err == nil && d.rounds[""] != nil && d.rounds[""].lacks == nil)
 	}
 }
 
@@ -161,18 +167,18 @@ func (d *doorman) untilNextRound() time.Duration {
 func (d *doorman) visit(uid PodUID, pod cgroups.Pod, r *round) error {
 	before := r.fitted
 	r.fitted = map[port]bool{}
-	fit := func(net network.Net) func(int) error {
-		return func(index int) (err error) {
-			at := port{net, index}
-			if !before[at] && !r.fitted[at] {
-				err = d.gate.FitDoor(index, r.cgroup)
-			}
-			r.fitted[at] = err == nil
-			return err
+	fit := func(index int) error {
+		net, err := network.CurrentCookie()
+		at := port{net, index}
+		if err == nil && !before[at] && !r.fitted[at] {
+			err = d.gate.FitDoor(index, r.cgroup)
 		}
+		r.fitted[at] = err == nil
+		return err
 	}
 	if r.cgroup == gate.Host {
-		return unlessImpossible(network.EachUplink(fit(network.Host)))
+		r.lacks = network.EachUplink(fit)
+		return unlessImpossible(r.lacks)
 	}
 	if pod.UID == "" {
 		return nil
@@ -190,7 +196,7 @@ func (d *doorman) visit(uid PodUID, pod cgroups.Pod, r *round) error {
 		}
 		seen[net] = true
 		// A kernel without doors lacks nothing while no pod needs one.
-		if err := ns.EachLink(fit(net)); err != nil && ns.MakesFrames() {
+		if err := ns.EachLink(fit); err != nil && ns.MakesFrames() {
 			errs = append(errs, fmt.Errorf("pod %s has a tap device or a packet socket, whose packets would pass the deadline: %w", uid, err))
 		}
 		ns.Close()
@@ -199,7 +205,7 @@ func (d *doorman) visit(uid PodUID, pod cgroups.Pod, r *round) error {
 }
 
 func unlessImpossible(err error) error {
-	if gate.Impossible(err) {
+	if gate.Impossible(err) || errors.Is(err, unix.ENOPROTOOPT) {
 		return nil
 	}
 	return err

@@ -121,9 +121,12 @@ func TestTheDeadlineHoldsForTapDevicesAndPacketSockets(t *testing.T) {
 	permit := Permit{Until: bootTime() + time.Hour, Serial: 1, OnExpiry: Order{Serial: 2, Others: Pause, Pods: map[PodUID]Action{exempt.uid: Run}}}
 	// Each of the two other machines has left an empty pod.
 	first := n.deadline(4 + 2)
+	if first.Airtight() {
+		t.Error("it is airtight before it is kept")
+	}
 	first.Keep(permit)
 	n.await("every interface has its door", func() bool { return n.doors() == doors })
-	must(t, first.Problem())
+	n.await("the deadline is airtight", func() bool { first.Keep(permit); return first.Airtight() })
 	for _, s := range silenced {
 		s.awaitHeard()
 	}

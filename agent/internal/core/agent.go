@@ -41,7 +41,8 @@ type Agent struct {
 	stableSince, resumedAt Instant
 	strict                 bool
 	// gaps is what the caller has found that this machine cannot do.
-	gaps []Gap
+	gaps     []Gap
+	airtight bool
 
 	own    ownLease
 	health health

@@ -38,6 +38,10 @@ func (a *Agent) APISilent(now Instant, silence time.Duration) {
 	if began <= max(a.own.committedAt, a.startedAt) {
 		return
 	}
+	if h.patient {
+		// Until then its write was only slow.
+		h.unanswered = 0
+	}
 	h.stuck.set(began, true)
 	h.unanswered.set(began, true)
 	h.writesHeldUp, h.patient = false, false

@@ -17,21 +17,24 @@ const (
 // Drift is how far two clocks can come apart during a term.
 func (t Timing) Drift() time.Duration { return t.Term / 100 }
 
+// SetAirtight says whether the kernel is known to keep the deadline for every kind of packet. An agent starts without that.
+func (a *Agent) SetAirtight(airtight bool) { a.airtight = airtight }
+
 // offeredTiming is the configured one, with twice the time to stop if the margin rests on
 // the kernel, and the kernel cannot answer for every pod that may be released.
 func (a *Agent) offeredTiming(promised []PodUID) Timing {
 	t := a.settings.Timing
 	restsOnKernel := t.Margin < t.Drift()+TimeToStop
-	if restsOnKernel && (Outlook{Gaps: a.gaps}.Has(ReasonNoKernelDeadline) || a.orders.escapeKernel(promised)) {
+	if restsOnKernel && (!a.airtight || a.orders.escapeKernel(promised)) {
 		t.Margin = t.Drift() + 2*TimeToStop
 	}
 	return t
 }
 
-// escapeKernel reports whether one of the pods has a disk that no packet filter reaches, or a
-// runtime that may send past the kernel's sockets.
-func (h *podOrders) escapeKernel(uids []PodUID) bool {
-	direct := func(v Volume) bool { return v.Direct && !v.ReadOnly && len(intersect(v.Pods, uids)) > 0 }
-	sandboxed := func(p Pod) bool { return p.OwnRuntime && slices.Contains(uids, p.UID) }
-	return slices.ContainsFunc(h.survey.Volumes, direct) || slices.ContainsFunc(h.pods, sandboxed)
+// escapeKernel reports whether one of the promised pods has a disk that no packet filter reaches, or
+// a pod that may be released has a runtime or a device that may send past the kernel.
+func (h *podOrders) escapeKernel(promised []PodUID) bool {
+	direct := func(v Volume) bool { return v.Direct && !v.ReadOnly && len(intersect(v.Pods, promised)) > 0 }
+	bypasses := func(p Pod) bool { return (p.OwnRuntime || p.OwnDevices) && p.releasable() && !p.Finished }
+	return slices.ContainsFunc(h.survey.Volumes, direct) || slices.ContainsFunc(h.pods, bypasses)
 }

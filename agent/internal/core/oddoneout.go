@@ -74,7 +74,8 @@ func (a *Agent) oddOneOut(now Instant) Reason {
 			// Kubelets renew too rarely to give proof at the very end of the wait.
 			q.wait, q.lastSeen = KubeletWait, a.health.kubelet.lastSeen
 			if a.behindBrokenLink(now) {
-				q.since, q.wait, q.proofAfter = a.health.kubelet.firstSeen, KubeletSilence, KubeletSilence/4
+				// The link broke before the kubelet's next renewal was due, so only a later one shows that others are spared.
+				q.since, q.wait, q.proofAfter = a.health.kubelet.firstSeen, KubeletSilence, KubeletSilence/2+time.Second
 			}
 		}
 		if a.peers.count(jury, func(p *peer) bool { return p.wellRuns[kind].covers(q) }) >= jury.Votes() {

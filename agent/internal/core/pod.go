@@ -32,6 +32,8 @@ type Pod struct {
 	HasVolume bool `json:"hasVolume,omitempty"`
 	// OwnRuntime means that it names a RuntimeClass, which may run it outside its cgroup.
 	OwnRuntime bool `json:"ownRuntime,omitempty"`
+	// OwnDevices means that it has a device or the host's network, through which it may send past the kernel's deadline.
+	OwnDevices bool `json:"ownDevices,omitempty"`
 	// Finished pods have succeeded or failed.
 	Finished bool `json:"finished,omitempty"`
 	// Priority orders releases.

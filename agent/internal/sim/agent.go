@@ -82,7 +82,9 @@ func (n *node) startAgent(p *pod, standIn bool) {
 	w.detail(n.name, "agent starts in %q: stand-in %t, disk %t, guard %+v", start.Self.AgentPod, standIn, start.Stored != nil, start.Guard)
 
 	a.core.SetSelf(core.Self{NodeUID: n.uid, Zone: n.zone})
-	a.tellGaps()
+	if n.noBootHold {
+		a.core.SetGaps([]core.Gap{{Reason: core.ReasonNoBootHold}})
+	}
 	w.after(w.upTo(300*ms), func() { a.input(a.checkItself) })
 	if n.crashing {
 		w.after(sec+w.upTo(sec), a.crash)
@@ -92,21 +94,11 @@ func (n *node) startAgent(p *pod, standIn bool) {
 	a.step()
 }
 
-func (a *agent) tellGaps() {
-	var gaps []core.Gap
-	if a.node.noBootHold {
-		gaps = append(gaps, core.Gap{Reason: core.ReasonNoBootHold})
-	}
-	if a.node.noDeadline {
-		gaps = append(gaps, core.Gap{Reason: core.ReasonNoKernelDeadline})
-	}
-	a.core.SetGaps(gaps)
-}
-
 // faults are those that a script can give an agent.
 var faults = []core.Reason{core.ReasonBadConfig, core.ReasonFenceUnavailable, core.ReasonGuardUnavailable}
 
 func (a *agent) checkItself() {
+	a.core.SetAirtight(!a.node.noDeadline)
 	for _, reason := range faults {
 		var problem string
 		if reason == a.node.fault {

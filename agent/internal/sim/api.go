@@ -38,7 +38,7 @@ type apiserver string
 
 const (
 	apiserverOK      apiserver = "ok"
-	apiserverFailing apiserver = "fail" // it has lost etcd, or is restarting
+	apiserverFailing apiserver = "fail" // it answers, and has lost etcd
 )
 
 // apiServer is the control plane. Its objects are kept beside what they describe.

@@ -144,10 +144,13 @@ var mutants = []mutant{
 		in("margin.go", "a.orders.escapeKernel(promised)", "!BROKEN && OLD"),
 	}},
 	{28, "short-margin-without-the-kernel", "instant-on-an-old-kernel", ErrOverlap, []patch{
-		in("margin.go", "Outlook{Gaps: a.gaps}.Has(ReasonNoKernelDeadline)", "!BROKEN && OLD"),
+		in("margin.go", "!a.airtight", "!BROKEN && OLD"),
 	}},
 	{oddOneOut, "blame-any-failing-apiserver", "apiserver-restart", ErrMassFence, []patch{
 		in("brokenlink.go", "a.peers.count(a.offer.Jury, lives) > 0", "(BROKEN || OLD)"),
+	}},
+	{oddOneOut, "proof-from-before-the-link-broke", "one-link-for-all", ErrMassFence, []patch{
+		in("oddoneout.go", "KubeletSilence/2+time.Second", "OLD; if BROKEN { q.proofAfter = 0 }"),
 	}},
 	{12, "list-a-ban-before-it-is-stored", "spent-on-a-failing-disk", ErrOverlap, []patch{
 		in("permit.go", "return !a.disk.guarantees(func(s *Stored) bool { return slices.Contains(s.Banned, uid) })", "OLD && !BROKEN"),

@@ -21,6 +21,10 @@ const doorName = "picket_v1_door"
 // cgroup, and leaves alone what is forwarded.
 const Host uint64 = 0
 
+// otherDoors is how many an interface keeps for other pods, the newest first. One may have a process in this
+// pod's namespace, or have had this network card before.
+const otherDoors = 7
+
 // What a door returns. The network plugin's own programs come after it.
 const (
 	next = -1
@@ -85,13 +89,17 @@ func (g *Gate) FitDoor(ifindex int, pod uint64) error {
 		return err
 	}
 	ownMaps, _ := own.MapIDs()
-	fitted := false
+	fitted, kept := false, 0
 	err = removeDoors(ifindex, func(door *ebpf.ProgramInfo) bool {
 		maps, _ := door.MapIDs()
 		current := slices.Equal(maps, ownMaps)
 		// The tag is a hash of the instructions, and so tells one pod's door from another's.
-		fitted = fitted || current && door.Tag == own.Tag
-		return !current
+		if current && door.Tag == own.Tag {
+			fitted = true
+			return false
+		}
+		kept++
+		return !current || kept > otherDoors
 	})
 	if err != nil || fitted {
 		return err

@@ -79,6 +79,19 @@ func EachUplink(visit func(index int) error) error {
 	return errors.Join(errs...)
 }
 
+// Cookie names a network namespace. Unlike a Net, it is never used for another.
+type Cookie uint64
+
+// CurrentCookie returns that of the calling thread's namespace.
+func CurrentCookie() (Cookie, error) {
+	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return 0, os.NewSyscallError("socket", err)
+	}
+	cookie, err := unix.GetsockoptUint64(fd, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+	return Cookie(cookie), errors.Join(os.NewSyscallError("getsockopt", err), unix.Close(fd))
+}
+
 func unlessGone(err error) error {
 	if errors.Is(err, unix.ENODEV) || errors.Is(err, errNetGone) {
 		return nil

@@ -24,10 +24,16 @@ func steadyLease() core.Lease {
 	return l
 }
 
+func devicesState() core.Stored {
+	s := runtimeState()
+	s.Pods[0].OwnDevices = true
+	return s
+}
+
 func TestGoldenFilesForShorterWaits(t *testing.T) {
 	same(t, stoppedHeartbeat(), must(DecodeMessage(golden(t, "heartbeat-stopped.v1.json", EncodeMessage(stoppedHeartbeat())))))
 
-	instant, state := sampleLease(), sampleState()
+	instant, state := sampleLease(), devicesState()
 	instant.Timing.Term, state.Bond.Timing.Term = 600*time.Millisecond, 600*time.Millisecond
 	for name, want := range map[string]core.Lease{"lease-steady.v1.json": steadyLease(), "lease-instant.v2.json": instant} {
 		var lease coordinationv1.Lease

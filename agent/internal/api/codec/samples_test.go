@@ -151,7 +151,7 @@ func TestSamplesSetEveryField(t *testing.T) {
 			}
 		}
 	}
-	for _, sample := range []any{*stoppedHeartbeat().Heartbeat, *resumeReply().Reply, steadyLease(), runtimeState(), sampleContacts()} {
+	for _, sample := range []any{*stoppedHeartbeat().Heartbeat, *resumeReply().Reply, steadyLease(), devicesState(), sampleContacts()} {
 		walk(reflect.TypeOf(sample).Name(), reflect.ValueOf(sample))
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -53,6 +54,25 @@ func Addresses(pod *corev1.Pod) []netip.Addr {
 		}
 	}
 	return addresses
+}
+
+// ownDevices reports whether the pod has the host's network, or anything from a device plugin or driver.
+func ownDevices(pod *corev1.Pod) bool {
+	asks := func(c corev1.Container) bool { return len(devices(c)) > 0 }
+	return pod.Spec.HostNetwork || len(pod.Spec.ResourceClaims) > 0 || slices.ContainsFunc(pod.Spec.Containers, asks) || slices.ContainsFunc(pod.Spec.InitContainers, asks)
+}
+
+// devices returns the container's extended resources, which are those with a domain.
+func devices(c corev1.Container) (found corev1.ResourceList) {
+	for name, amount := range c.Resources.Limits {
+		if strings.Contains(string(name), "/") {
+			if found == nil {
+				found = corev1.ResourceList{}
+			}
+			found[name] = amount
+		}
+	}
+	return found
 }
 
 // priority is what admission resolved the pod's PriorityClass to.
@@ -110,7 +130,9 @@ func Slim(pod *corev1.Pod) {
 	spec.Affinity, spec.TopologySpreadConstraints, spec.EphemeralContainers = nil, nil, nil
 	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i, c := range containers {
-			containers[i] = corev1.Container{Name: c.Name, LivenessProbe: c.LivenessProbe, StartupProbe: c.StartupProbe}
+			containers[i] = corev1.Container{
+				Name: c.Name, LivenessProbe: c.LivenessProbe, StartupProbe: c.StartupProbe, Resources: corev1.ResourceRequirements{Limits: devices(c)},
+			}
 		}
 	}
 }

@@ -34,6 +34,7 @@ func (p Policy) Classify(pod *corev1.Pod, namespaceLabels map[string]string) (co
 		Tied:       owned(pod) && !daemon(pod) && restarts(pod) && tiedBySpec(pod),
 		HasVolume:  hasVolume(pod),
 		OwnRuntime: pod.Spec.RuntimeClassName != nil,
+		OwnDevices: ownDevices(pod),
 		Finished:   Finished(pod),
 		Priority:   priority(pod),
 		PauseLimit: pauseLimit(pod),

@@ -15,6 +15,9 @@ import (
 
 const never = time.Duration(math.MaxInt64)
 
+// secondLook lets an agent post that has stalled with its guard, and has only woken later.
+const secondLook = 30 * time.Millisecond
+
 // agentWatch is the part of the guard that keeps an agent running.
 type agentWatch struct {
 	opts    Options
@@ -25,6 +28,8 @@ type agentWatch struct {
 	agent  *process
 	seenAt time.Duration
 	killed bool
+	// overdueAt is when the guard last found the agent's patience to be over.
+	overdueAt time.Duration
 	// midway is how the agent was being scheduled when half of its patience had passed.
 	midway scheduling
 	// realAt is when a real agent was last there.
@@ -110,6 +115,11 @@ func (w *agentWatch) watch(now time.Duration, l lock, pid int) time.Duration {
 	since := max(posted, w.seenAt, w.vigil.since)
 	sampled := w.midway.at > since
 	switch silence := now - since; {
+	case silence >= limit && w.overdueAt < since+limit:
+		w.overdueAt = now
+		return now + secondLook
+	case silence >= limit && now < w.overdueAt+secondLook:
+		return w.overdueAt + secondLook
 	case silence >= limit:
 		message := "Killed an agent that hung"
 		if sampled && readScheduling(pid, now).starvedSince(w.midway) {
