@@ -85,9 +85,9 @@ type lifecycle struct {
 	// podGone means that the pod which the Lease names is terminating or gone, and
 	// abandoned that the agent has therefore stood down without a write.
 	podGone, abandoned bool
-	// These are zero until the agent was told to exit, asked what is left of the install,
-	// and had only its last write left to do. The answer on the install clears answerBy.
-	signalledAt, askedAt, answerBy, idleAt Instant
+	// These are zero until the agent began to stop, was told to exit, asked what is left of the
+	// install, and had only its last write left to do. The answer on the install clears answerBy.
+	stoppingAt, signalledAt, askedAt, answerBy, idleAt Instant
 }
 
 type fault struct {
@@ -329,6 +329,9 @@ func (a *Agent) handOver(now Instant, out *Output) {
 	if l.anchor.pledged && !l.anchor.replaced {
 		out.Handover.Anchor = a.self.AgentPod
 	}
+	if l.stopping {
+		l.stoppingAt = cmp.Or(l.stoppingAt, now)
+	}
 	if l.stopping && l.inPod && l.podListed && l.askedAt == 0 {
 		l.askedAt, l.answerBy, out.ReadInstall = now, now.Add(InstallTimeout), true
 	}
@@ -345,8 +348,8 @@ func (a *Agent) mayExit(now Instant) bool {
 		return signalledFor(0) && !a.awaitsRelease(now)
 	case a.bond.Armed:
 		return signalledFor(disarmTimeout)
-	case signalledFor(lingerTimeout), l.askedAt != 0 && now.Since(l.askedAt) >= lingerTimeout:
-		// No signal comes if an etcd restore has undone the deletion of its pod.
+	case signalledFor(lingerTimeout), l.inPod && now.Since(l.stoppingAt) >= lingerTimeout:
+		// No signal comes to a stand-in, or if an etcd restore has undone the deletion of the pod.
 		return true
 	case a.disk.busy || a.juror.needed(now, term, l.uninstall):
 		return false

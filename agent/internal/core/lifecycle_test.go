@@ -222,3 +222,18 @@ func TestLeavingAgentStaysForArmedNodesOnlyWhenAllLeave(t *testing.T) {
 	n.Heartbeat(n.now, beat)
 	equal(t, "done once it has disarmed", n.exits(), true)
 }
+
+func TestRefusedStandInDoesNotServeForEver(t *testing.T) {
+	n := armed(t)
+	n.deletePod()
+	n.until("the disarming", n.exits)
+	n.start.StandIn, n.api = true, apiRefuses
+	n.restart()
+	beat := core.Heartbeat{Node: "j1", Named: true, Armed: true, Suspect: suspect}
+	took := n.until("the exit", func() bool {
+		beat.Echo.Sent = n.now
+		n.Heartbeat(n.now, beat)
+		return n.exits()
+	})
+	between(t, "it serves an armed node for", took, 2*time.Minute, 2*time.Minute+time.Second)
+}
