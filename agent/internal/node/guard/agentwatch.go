@@ -50,7 +50,7 @@ func (w *agentWatch) live() bool {
 // turn kills a hung agent and, if the node needs an agent and has none, starts a
 // stand-in. It returns when it next has something to do.
 func (w *agentWatch) turn(now time.Duration, needed bool) time.Duration {
-	w.vigil.turn(now, tick)
+	w.vigil.turn(now)
 	select {
 	case w.standIn = <-w.starting:
 		w.starting = nil

@@ -76,9 +76,10 @@ type Post struct {
 }
 
 const (
-	// tick is the longest that the guard sleeps. It leaves four
-	// feeds within the shortest watchdog timeout.
-	tick = 250 * time.Millisecond
+	// tick is the longest that the guard sleeps while it has anything to do. It leaves four
+	// feeds within the shortest watchdog timeout. Otherwise it sleeps for idleTick, as its supervisor does.
+	tick     = 250 * time.Millisecond
+	idleTick = 2 * tick
 	// yieldTime is how long a process gets to give way before it is killed.
 	yieldTime = 250 * time.Millisecond
 	// exitTime is how long a killed or stopping process gets to vanish.

@@ -124,8 +124,8 @@ func (p *pacer) started(now time.Duration) {
 // during the observer's own stall is no evidence against anyone.
 type vigil struct{ since, last time.Duration }
 
-func (v *vigil) turn(now, every time.Duration) {
-	if now-v.last > 2*every {
+func (v *vigil) turn(now time.Duration) {
+	if now-v.last > idleTick+tick {
 		v.since = now
 	}
 	v.last = now

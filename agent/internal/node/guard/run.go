@@ -141,7 +141,10 @@ func (g *guard) turn(ctx context.Context, first bool) (next time.Duration, done 
 		s := r.load()
 		return s.mayRun(boottime.Now()) || s.is(fired) && (g.hold.verified() || s.is(verified) && g.agent.live())
 	}
-	next = now + tick
+	next = now + idleTick
+	if g.opts.WatchdogDevice != "" || g.watchdog.open() || g.orders.Lapse.At != 0 || !s.mayRun(now) || g.hold.active {
+		next = now + tick
+	}
 	if s.is(armed) && (now < s.deadline() || !s.is(fired)) {
 		next = min(next, s.deadline())
 	}

@@ -31,7 +31,7 @@ func (s *supervisor) run(ctx context.Context) {
 	signal.Notify(bell, doorbell)
 	defer signal.Stop(bell)
 	// A stand-in has to see at once that it is superseded.
-	every := 2 * tick
+	every := idleTick
 	if s.link.opts.StandIn {
 		every = tick
 	}
@@ -53,7 +53,7 @@ func (s *supervisor) run(ctx context.Context) {
 
 func (s *supervisor) turn(now time.Duration) {
 	r, opts := s.rec, s.link.opts
-	s.vigil.turn(now, 2*tick)
+	s.vigil.turn(now)
 	st, _ := r.snapshot(&s.orders)
 	seated := s.endHungGuards(now, st)
 	if !s.child.exited() {
