@@ -210,7 +210,8 @@ func (f *relay) prepare() (victim *lab.Node, err error) {
 	}); err != nil {
 		return nil, err
 	}
-	if _, err := awaitArmed(f.ctx, f.Cluster, victim, fullJury(f.agents()), anyTiming); err != nil {
+	// It takes a while to seat the nodes again that have just come back.
+	if _, err := awaitArmed(f.ctx, f.Cluster, victim, min(fullJury(f.agents()), 4), anyTiming); err != nil {
 		return nil, err
 	}
 	f.victims = append(slices.DeleteFunc(f.victims, func(n *lab.Node) bool { return n == victim }), victim)

@@ -20,9 +20,11 @@ import (
 // API, and then at intervals of a quarter of the time since: until kube-proxy has
 // caught up, a client that dials again is pinned to the old pod anew, and would
 // wait out a timeout. Each pass walks the whole table, on every node, while the new pod
-// starts, which is what firstPause allows for. After lastPass the address is left alone.
+// starts, which is what firstPause allows for. A node on which no pass has found a flow has no
+// client that would dial again, and takes quietPause. After lastPass the address is left alone.
 const (
 	firstPause = 250 * time.Millisecond
+	quietPause = 2 * time.Second
 	lastPass   = 16 * time.Second
 )
 
@@ -45,6 +47,9 @@ type schedule struct {
 	start, next time.Time
 	// swept means that no first pass is due.
 	swept bool
+	// last is when the latest pass began, and called means that one has found a flow.
+	last   time.Time
+	called bool
 }
 
 // New returns a sweeper that gives each pod's addresses to first once, and from
@@ -78,7 +83,11 @@ func (s *Sweeper) Released(node core.NodeName, pods []core.ReleasedPod, stale bo
 			if known {
 				swept = !pending || plan.swept
 			}
-			s.due[addr] = schedule{start: now, next: now, swept: swept}
+			next := now
+			if pending && plan.swept && swept && !plan.called {
+				next = plan.next
+			}
+			s.due[addr] = schedule{start: now, next: next, swept: swept, called: plan.called}
 		}
 	}
 	select {
@@ -98,15 +107,15 @@ func (s *Sweeper) Forget(node core.NodeName) {
 func (s *Sweeper) Run(ctx context.Context) {
 	for {
 		began := time.Now()
-		fresh, swept, next := s.take(began)
-		s.sweep(s.first, fresh)
-		s.sweep(s.again, swept)
+		fresh, swept := s.take(began)
+		s.plan(fresh, s.sweep(s.first, fresh))
+		s.plan(swept, s.sweep(s.again, swept))
 		// Walking a large table takes long, and gets half of a processor at most.
 		if !clock.Sleep(ctx, time.Since(began)) {
 			return
 		}
 		var timer <-chan time.Time
-		if !next.IsZero() {
+		if next := s.next(); !next.IsZero() {
 			timer = time.After(time.Until(next))
 		}
 		select {
@@ -118,40 +127,70 @@ func (s *Sweeper) Run(ctx context.Context) {
 	}
 }
 
-func (s *Sweeper) sweep(pass Pass, addrs []netip.Addr) {
+// sweep reports whether there were flows, or may have been.
+func (s *Sweeper) sweep(pass Pass, addrs []netip.Addr) (found bool) {
 	if len(addrs) == 0 {
-		return
+		return false
 	}
-	switch n, err := pass(addrs); {
+	n, err := pass(addrs)
+	switch {
 	case err != nil:
 		s.log.Error("Cannot disconnect clients from released pods", "addresses", addrs, "flows", n, "error", err)
 	case n > 0:
 		s.log.Info("Deleted flows to released pods", "addresses", addrs, "flows", n)
 	}
+	return n > 0 || err != nil
 }
 
-// take returns the addresses whose pass is due, and the time of the next pass.
-func (s *Sweeper) take(now time.Time) (fresh, swept []netip.Addr, next time.Time) {
+// take returns the addresses whose pass is due.
+func (s *Sweeper) take(now time.Time) (fresh, swept []netip.Addr) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for addr, plan := range s.due {
-		if !plan.next.After(now) {
-			if plan.swept {
-				swept = append(swept, addr)
-			} else {
-				fresh = append(fresh, addr)
-			}
-			age := now.Sub(plan.start)
-			if age >= lastPass {
-				delete(s.due, addr)
-				continue
-			}
-			plan.next, plan.swept = plan.start.Add(min(age+max(age/4, firstPause), lastPass)), true
-			s.due[addr] = plan
+		if plan.next.After(now) {
+			continue
 		}
+		if plan.swept {
+			swept = append(swept, addr)
+		} else {
+			fresh = append(fresh, addr)
+		}
+		plan.last, plan.swept = now, true
+		s.due[addr] = plan
+	}
+	return fresh, swept
+}
+
+// plan sets the next pass for addresses that have just had one, unless there has been news of them meanwhile.
+func (s *Sweeper) plan(addrs []netip.Addr, found bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, addr := range addrs {
+		plan, pause := s.due[addr], quietPause
+		if plan.called = plan.called || found; plan.called {
+			pause = firstPause
+		}
+		age := plan.last.Sub(plan.start)
+		switch {
+		case plan.last.IsZero():
+		case age >= lastPass:
+			delete(s.due, addr)
+			continue
+		default:
+			plan.next = plan.start.Add(min(age+max(age/4, pause), lastPass))
+		}
+		s.due[addr] = plan
+	}
+}
+
+// next returns the time of the next pass, or zero.
+func (s *Sweeper) next() (next time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, plan := range s.due {
 		if next.IsZero() || plan.next.Before(next) {
 			next = plan.next
 		}
 	}
-	return fresh, swept, next
+	return next
 }

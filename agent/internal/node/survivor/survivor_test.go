@@ -22,7 +22,7 @@ func listed(deleted bool) []core.ReleasedPod {
 
 // passes plays the story in virtual time, and returns the milliseconds at which flows were deleted.
 // Only the first pass may reset answered connections, and none if the news is late.
-func passes(t *testing.T, late bool, story func(*Sweeper)) (times []int64) {
+func passes(t *testing.T, late bool, flows int, story func(*Sweeper)) (times []int64) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		pass := func(first bool) Pass {
@@ -34,7 +34,7 @@ func passes(t *testing.T, late bool, story func(*Sweeper)) (times []int64) {
 					t.Errorf("pass %d resets answered connections: %v", len(times)+1, first)
 				}
 				times = append(times, time.Since(start).Milliseconds())
-				return 0, nil
+				return flows, nil
 			}
 		}
 		s := New(pass(true), pass(false), slog.New(slog.DiscardHandler))
@@ -94,15 +94,26 @@ func TestPasses(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			if diff := cmp.Diff(c.want, passes(t, false, c.story)); diff != "" {
+			if diff := cmp.Diff(c.want, passes(t, false, 1, c.story)); diff != "" {
 				t.Error(diff)
 			}
 		})
 	}
 }
 
+func TestNodeWithoutClientsWalksItsTableSeldom(t *testing.T) {
+	got := passes(t, false, 0, func(s *Sweeper) {
+		s.Released("a", listed(false), false)
+		time.Sleep(100 * time.Millisecond)
+		s.Released("a", listed(true), false)
+	})
+	if diff := cmp.Diff([]int64{0, 2000, 4000, 6000, 8000, 10000, 12475, 15568, 16100}, got); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestPodFirstSeenDeletedGetsNoFirstPass(t *testing.T) {
-	if len(passes(t, true, func(s *Sweeper) { s.Released("a", listed(true), false) })) == 0 {
+	if len(passes(t, true, 1, func(s *Sweeper) { s.Released("a", listed(true), false) })) == 0 {
 		t.Error("its unanswered flows were not deleted")
 	}
 }
