@@ -16,8 +16,11 @@ type benchmark struct {
 
 // benchmarks is in the order of a run. No two run at once.
 var benchmarks = []benchmark{{
-	name: "failover", limit: 14 * time.Minute, run: measureFailover,
-	about: "From a node's loss of every link to its taint, its pod's replacement and its clients' return, with three profiles, beside the floor and plain Kubernetes.",
+	name: "failover", limit: 12 * time.Minute, run: measureFailover,
+	about: "From a node's loss of every link to its taint, its pod's replacement and its clients' return, beside the floor and plain Kubernetes.",
+}, {
+	name: "failover-fast", limit: 8 * time.Minute, run: measureFastFailover,
+	about: "The same with the instant and fast profiles, beside their floors.",
 }, {
 	name: "partial-cuts", limit: 20 * time.Minute, run: measurePartialCuts,
 	about: "The same when a node loses only its peers or only the API, and just after the controller has started.",

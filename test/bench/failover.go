@@ -82,15 +82,27 @@ func measureFailover(r *run) error {
 				r.fail(err)
 			}
 		}
-		// The other profiles fill the minutes that plain Kubernetes takes.
-		r.atMost("instant: "+cutToRelease, 1)
-		for _, next := range []series{{name: "fast", fault: everyLink, aboveFloor: 0.5}, {name: "instant", fault: everyLink, target: 2}} {
-			if timing, err = r.useProfile(f.Cluster, f.agents(), next.name, timing); err != nil {
-				return err
-			}
-			f.series(next, timing)
-		}
 		return awaitPlain()
+	})
+}
+
+// measureFastFailover has few nodes, since the heartbeats of ten would take a third of the machine.
+func measureFastFailover(r *run) error {
+	return r.withCluster(lab.Config{Nodes: 5}, func(r *run, c *lab.Cluster) error {
+		f, err := newRelay(r, c, c.Nodes()[0], c.Nodes()[1:])
+		if err != nil {
+			return err
+		}
+		timing, err := f.install("instant")
+		if err != nil {
+			return err
+		}
+		r.atMost("instant: "+cutToRelease, 1)
+		f.series(series{name: "instant", fault: everyLink.whenSettled(), target: 2}, timing)
+		if timing, err = r.useProfile(c, f.agents(), "fast", timing); err == nil {
+			f.series(series{name: "fast", fault: everyLink.whenSettled(), aboveFloor: 0.5}, timing)
+		}
+		return err
 	})
 }
 

@@ -65,6 +65,18 @@ func cutFromLeader(f *relay, victim *lab.Node) error {
 	return f.Cut(victim, leader)
 }
 
+// whenSettled first lets the last victim come back, whose kubelet's start would take the CPU.
+func (k fault) whenSettled() fault {
+	return fault{strike: k.strike, await: func(f *relay, victim *lab.Node, t profileTiming) error {
+		for _, n := range f.agents() {
+			if _, err := awaitArmed(f.ctx, f.Cluster, n, 0, anyTiming); err != nil {
+				return err
+			}
+		}
+		return errors.Join(f.sleep(3*time.Second), k.await(f, victim, t))
+	}}
+}
+
 // underNewReplica strikes as soon as the only replica of the controller has been started anew.
 func (k fault) underNewReplica() fault {
 	return fault{strike: k.strike, await: func(f *relay, _ *lab.Node, _ profileTiming) error {
