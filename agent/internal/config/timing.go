@@ -25,7 +25,7 @@ func (p Profile) Timing() core.Timing {
 	const ms, s = time.Millisecond, time.Second
 	switch p {
 	case ProfileInstant:
-		return core.Timing{Term: 600 * ms, Margin: 150 * ms, Heartbeat: 100 * ms, Suspect: 200 * ms, Renewal: 4 * s, Grace: 4 * s}
+		return core.Timing{Term: 600 * ms, Margin: 110 * ms, Heartbeat: 100 * ms, Suspect: 200 * ms, Renewal: 4 * s, Grace: 4 * s}
 	case ProfileFast:
 		return core.Timing{Term: 2 * s, Margin: 500 * ms, Heartbeat: 200 * ms, Suspect: 600 * ms, Renewal: 4 * s, Grace: 4 * s}
 	case ProfileRelaxed:

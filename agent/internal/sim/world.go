@@ -22,7 +22,7 @@ const (
 // profiles holds the shipped timings, and three of the simulator's own. coarse and brisk have the
 // fewest heartbeats and the least margin that the config allows. lenient has time for a blip.
 var profiles = map[string]core.Timing{
-	"instant": {Term: 600 * ms, Margin: 150 * ms, Heartbeat: 100 * ms, Suspect: 200 * ms, Renewal: 4 * sec, Grace: 4 * sec},
+	"instant": {Term: 600 * ms, Margin: 110 * ms, Heartbeat: 100 * ms, Suspect: 200 * ms, Renewal: 4 * sec, Grace: 4 * sec},
 	"fast":    {Term: 2 * sec, Margin: 500 * ms, Heartbeat: 200 * ms, Suspect: 600 * ms, Renewal: 4 * sec, Grace: 4 * sec},
 	"default": {Term: 5 * sec, Margin: sec, Heartbeat: 500 * ms, Suspect: 1500 * ms, Renewal: 10 * sec, Grace: 10 * sec},
 	"relaxed": {Term: 30 * sec, Margin: 3 * sec, Heartbeat: 3 * sec, Suspect: 9 * sec, Renewal: 10 * sec, Grace: 20 * sec},
