@@ -585,7 +585,7 @@ spec:
       - operator: Exists
       containers:
         - name: agent
-          image: picket.dev/picket:0.3.0
+          image: picket.invalid/picket:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - agent
@@ -667,7 +667,7 @@ spec:
         - operator: Exists
       containers:
         - name: anchor
-          image: picket.dev/picket:0.3.0
+          image: picket.invalid/picket:0.3.0
           imagePullPolicy: IfNotPresent
           args: [anchor]
           resources:
@@ -738,7 +738,7 @@ spec:
               app.kubernetes.io/component: controller
       containers:
         - name: controller
-          image: picket.dev/picket:0.3.0
+          image: picket.invalid/picket:0.3.0
           imagePullPolicy: IfNotPresent
           args:
             - controller

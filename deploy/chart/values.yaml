@@ -11,7 +11,8 @@ watchdog:
   timeout: 10s
 
 image:
-  repository: picket.dev/picket
+  # No registry can ever have this name. Load the image on each node, or name your own registry.
+  repository: picket.invalid/picket
   # Empty means the chart's appVersion.
   tag: ""
   # sha256:..., which prevails over the tag.

@@ -23,8 +23,9 @@ import (
 	"github.com/picket-dev/picket/deploy"
 )
 
-// PicketTag is the name under which the manifest expects picket's image.
-const PicketTag = "picket.dev/picket:" + deploy.Version
+// PicketTag is the name under which the manifest expects picket's image. Its domain is reserved,
+// so a node that lacks the image cannot be sent another's.
+const PicketTag = "picket.invalid/picket:" + deploy.Version
 
 // Spec describes an image.
 type Spec struct {

@@ -20,7 +20,7 @@ import (
 
 // testImages pushes the images as docs/packages.md says to, and pulls each by its platform.
 func testImages(t *testing.T, releases []release) {
-	shipped := "picket.dev/picket:" + agent.Version
+	shipped := "picket.invalid/picket:" + agent.Version
 	if !strings.Contains(read(t, releases[0].dir+"/picket.yaml"), shipped) {
 		t.Errorf("the manifest does not name %s", shipped)
 	}
