@@ -102,17 +102,13 @@ func (r *replica) roomNeeded(ctx context.Context, node *corev1.Node) bool {
 }
 
 func (r *replica) gatherPods(ctx context.Context, client *kube.Client, name core.NodeName, d *dossier) error {
-	var labelled []*corev1.Namespace
-	var namespaces errgroup.Group
-	namespaces.Go(func() (err error) {
-		labelled, err = client.Namespaces().List(ctx, metav1.ListOptions{LabelSelector: pods.ModeLabel})
-		return err
-	})
 	bound, err := client.Pods(metav1.NamespaceAll).List(ctx, pods.On(name))
-	if namespacesErr := namespaces.Wait(); err != nil {
+	if err != nil {
 		return fmt.Errorf("listing pods: %w", err)
-	} else if namespacesErr != nil {
-		return fmt.Errorf("listing namespaces: %w", namespacesErr)
+	}
+	labelled, err := client.Namespaces().List(ctx, metav1.ListOptions{LabelSelector: pods.ModeLabel})
+	if err != nil {
+		return fmt.Errorf("listing namespaces: %w", err)
 	}
 	labels := map[string]map[string]string{}
 	for _, namespace := range labelled {
