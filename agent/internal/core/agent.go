@@ -371,10 +371,11 @@ func (a *Agent) SetPods(now Instant, pods []Pod) {
 	before := a.orders.pods
 	a.orders.setPods(pods)
 	a.orders.synced = true
-	// A pod that leaves the API during the boot hold may have been released under a Lease that
-	// is lost since. Nothing of it is on the node to wait for, and a slow kubelet may yet start it.
+	// A pod that leaves the API while it is held may have been released under a Lease that is lost
+	// since. Nothing of it need be on the node to wait for, and a slow kubelet may yet start it.
 	for _, pod := range before {
-		if a.orders.boot.on && pod.movable() && !a.orders.known(pod.UID) {
+		held := a.orders.boot.on || a.fenced() && a.orders.order.action(pod.UID) != Run
+		if held && pod.movable() && !a.orders.known(pod.UID) {
 			a.orders.ban(now, pod.UID)
 		}
 	}

@@ -204,7 +204,10 @@ var mutants = []mutant{
 		in("permit.go", "|| a.orders.boot.on", "OLD && !BROKEN"),
 	}},
 	{16, "forget-who-left-in-the-boot-hold", "released-in-the-boot-hold", ErrOverlap, []patch{
-		in("agent.go", "a.orders.boot.on && pod.movable()", "!BROKEN && OLD"),
+		in("agent.go", "held := a.orders.boot.on", "held := !BROKEN && a.orders.boot.on"),
+	}},
+	{16, "forget-who-left-during-a-fence", "released-under-a-lost-lease", ErrOverlap, []patch{
+		in("agent.go", "a.fenced() && a.orders.order.action(pod.UID) != Run", "!BROKEN && OLD"),
 	}},
 	{17, "no-grace-from-a-new-replica", "etcd-restore", ErrMassFence, []patch{
 		in("controller.go", "c.nodes[lease.Node] = s", "OLD; if BROKEN { s.waitFrom = -Instant(3600 * MinTerm) }"),
