@@ -49,21 +49,13 @@ func newRelay(r *run, c *lab.Cluster, home *lab.Node, victims []*lab.Node) (f *r
 	return f, err
 }
 
-// withRelay starts a cluster with that many nodes to spare, which come first.
-func withRelay(r *run, spare int, use func(*relay) error) error {
+func measureFailover(r *run) error {
 	// Eight victims take turns, so that none has to sit out its hold-down.
-	return r.withCluster(lab.Config{Nodes: spare + 1 + sized(r, 8, 5)}, func(r *run, c *lab.Cluster) error {
-		nodes := c.Nodes()[spare:]
-		f, err := newRelay(r, c, nodes[0], nodes[1:])
+	return r.withCluster(lab.Config{Nodes: 2 + sized(r, 8, 5)}, func(r *run, c *lab.Cluster) error {
+		f, err := newRelay(r, c, c.Nodes()[1], c.Nodes()[2:])
 		if err != nil {
 			return err
 		}
-		return use(f)
-	})
-}
-
-func measureFailover(r *run) error {
-	return withRelay(r, 1, func(f *relay) error {
 		// This node is cut off before picket comes, and so never gets an agent.
 		awaitPlain, err := f.startPlain(f.Nodes()[0])
 		if err != nil {

@@ -113,12 +113,16 @@ func (f *relay) keepOneReplica() error {
 }
 
 func measurePartialCuts(r *run) error {
-	return withRelay(r, 0, func(f *relay) error {
+	return r.withCluster(lab.Config{Nodes: 7}, func(r *run, c *lab.Cluster) error {
+		f, err := newRelay(r, c, c.Nodes()[0], c.Nodes()[1:])
+		if err != nil {
+			return err
+		}
 		timing, err := f.install("default")
 		if err != nil {
 			return err
 		}
-		f.series(series{name: "only its peers", fault: onlyPeers, target: 8}, timing)
+		f.series(series{name: "only its peers", fault: onlyPeers.whenSettled(), target: 8}, timing)
 		f.series(series{name: "only the API", fault: onlyAPI, target: 15}, timing)
 		if err := f.keepOneReplica(); err != nil {
 			return err

@@ -308,6 +308,9 @@ func (a *Agent) Step(now Instant) Output {
 	if until := a.orders.restraint.Until; until != 0 {
 		out.Lapse, out.Wake = Lapse{until, a.orders.onLapse}, min(out.Wake, until)
 	}
+	if a.rhythm.wall != 0 {
+		a.wakeForSilences(now, &out)
+	}
 	a.askAboutShutdown(&out)
 	a.handOver(now, &out)
 	out.Events, a.events = a.events, nil

@@ -45,3 +45,24 @@ func (a *Agent) routineDue(now, last Instant, every time.Duration, out *Output) 
 	}
 	return now.Since(last) >= every
 }
+
+// wakeForSilences has the agent look when a silence begins to count. Between two rounds of
+// heartbeats nothing else would wake it, and each such wait would grow by a round.
+func (a *Agent) wakeForSilences(now Instant, out *Output) {
+	t := a.timing()
+	wakeAt := func(at Instant) {
+		if at > now {
+			out.Wake = min(out.Wake, at)
+		}
+	}
+	wakeAt(a.peers.answeredAt(a.offer.Jury).Add(t.Suspect))
+	for _, s := range a.juror.subjects {
+		wakeAt(s.heardAt.Add(s.last.Suspect))
+	}
+	if a.aloneWithoutJury() {
+		wakeAt(a.gossipLostAt().Add(t.Term))
+	}
+	if a.mustShowAPIWorks(now) {
+		wakeAt(a.own.committedAt.Add(t.Suspect))
+	}
+}

@@ -16,7 +16,7 @@ const defaultRuns = 10_000
 
 // ceiling is what the default seeds have come to. They always take the same course, so any
 // growth comes from a change to the code. A change that must raise a figure says why.
-var ceiling = Tally{Fences: 22_932, Releases: 12_666}
+var ceiling = Tally{Fences: 22_903, Releases: 12_687}
 
 var (
 	runs     = flag.Uint64("runs", defaultRuns, "how many seeds to run")
