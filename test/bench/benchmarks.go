@@ -40,8 +40,11 @@ var benchmarks = []benchmark{{
 	name: "flows", limit: 3 * time.Minute, run: measureFlows,
 	about: "Deleting the flows of released pods from a table of 200,000, beside the kernel's filtered flush and `conntrack -D`.",
 }, {
-	name: "deadline", limit: 14 * time.Minute, run: measureDeadline,
-	about: "What the kernel's deadline costs: a pod's throughput through a Service, and picket's CPU, on an armed node beside a disarmed one.",
+	name: "deadline", limit: 8 * time.Minute, run: func(r *run) error { return withPair(r, pair.measureThroughput) },
+	about: "What the kernel's deadline costs of a pod's throughput through a Service, on an armed node beside a disarmed one.",
+}, {
+	name: "deadline-cpu", limit: 8 * time.Minute, run: func(r *run) error { return withPair(r, pair.measureCPU) },
+	about: "The same for picket's CPU.",
 }, {
 	name: "idle", limit: 6 * time.Minute, run: func(r *run) error { return r.withCrowd(r.next == "stop", measureIdle) },
 	about: "The memory, CPU and API load of an idle agent and its guard, with a jury of six, beside the kubelet's.",

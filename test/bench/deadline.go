@@ -28,19 +28,12 @@ type pair struct {
 	nodes [2]*lab.Node
 }
 
-func measureDeadline(r *run) error {
+func withPair(r *run, measure func(pair, *run) error) error {
 	return r.withCluster(lab.Config{Nodes: 3}, func(r *run, c *lab.Cluster) error {
 		if _, err := r.useProfile(c, c.Nodes(), "default", profileTiming{}); err != nil {
 			return err
 		}
-		r.atMost(armingCPU, 2)
-		r.atMost(tcpLoss, 2)
-		r.atMost(udpLoss, 2)
-		p := pair{c, [2]*lab.Node(c.Nodes()[1:])}
-		if err := p.measureCPU(r); err != nil {
-			return err
-		}
-		return p.measureThroughput(r)
+		return measure(pair{c, [2]*lab.Node(c.Nodes()[1:])}, r)
 	})
 }
 
@@ -71,6 +64,7 @@ func (p pair) arm(r *run, armed int) error {
 }
 
 func (p pair) measureCPU(r *run) error {
+	r.atMost(armingCPU, 2)
 	for range sized(r, 10, 1) {
 		added := 0.0
 		for armed := range p.nodes {
@@ -101,6 +95,8 @@ func (p pair) measureCPU(r *run) error {
 }
 
 func (p pair) measureThroughput(r *run) error {
+	r.atMost(tcpLoss, 2)
+	r.atMost(udpLoss, 2)
 	floods, err := p.startFloods(r)
 	if err != nil {
 		return err
