@@ -43,11 +43,12 @@ func betweenKubeletRenewals(f *relay, _ *lab.Node, _ profileTiming) error {
 func afterRenewal(f *relay, victim *lab.Node, t profileTiming) error {
 	ctx, cancel := context.WithTimeout(f.ctx, 2*t.Renewal)
 	defer cancel()
-	w, err := f.Client.CoordinationV1().Leases(product.Namespace).Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + victim.Name, ResourceVersion: fromCache})
+	renewed, err := firstEvent(ctx, f.Client.CoordinationV1().Leases(product.Namespace).Watch, metav1.ListOptions{FieldSelector: "metadata.name=" + victim.Name},
+		func(kind watch.EventType, _ *coordinationv1.Lease) bool { return kind == watch.Modified })
 	if err != nil {
 		return err
 	}
-	if at := <-firstEvent(w, func(kind watch.EventType, _ *coordinationv1.Lease) bool { return kind == watch.Modified }); at.IsZero() {
+	if at := <-renewed; at.IsZero() {
 		return fmt.Errorf("%s has not renewed its Lease", victim.Name)
 	}
 	// The node has the answer by then.

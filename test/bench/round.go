@@ -151,33 +151,39 @@ func awaitFirst(ctx context.Context, w *lab.Workload, since time.Time, match fun
 }
 
 func (f *relay) watchTaint(ctx context.Context, n *lab.Node, key string) (<-chan time.Time, error) {
-	w, err := f.Client.CoreV1().Nodes().Watch(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + n.Name, ResourceVersion: fromCache})
-	if err != nil {
-		return nil, err
-	}
-	return firstEvent(w, func(_ watch.EventType, node *corev1.Node) bool { return hasTaint(node, key) }), nil
+	return firstEvent(ctx, f.Client.CoreV1().Nodes().Watch, metav1.ListOptions{FieldSelector: "metadata.name=" + n.Name},
+		func(_ watch.EventType, node *corev1.Node) bool { return hasTaint(node, key) })
 }
 
 func (f *relay) watchWriter(ctx context.Context, match func(watch.EventType, *corev1.Pod) bool) (<-chan time.Time, error) {
-	w, err := f.Client.CoreV1().Pods(f.ns.Name).Watch(ctx, metav1.ListOptions{LabelSelector: "app=" + f.writer.Name, ResourceVersion: fromCache})
+	return firstEvent(ctx, f.Client.CoreV1().Pods(f.ns.Name).Watch, metav1.ListOptions{LabelSelector: "app=" + f.writer.Name}, match)
+}
+
+type watchFunc func(context.Context, metav1.ListOptions) (watch.Interface, error)
+
+// firstEvent gives the time at which an event matched, or zero if ctx ended first. A watch
+// ends when its apiserver loses etcd, and is then opened anew.
+func firstEvent[T any](ctx context.Context, open watchFunc, options metav1.ListOptions, match func(watch.EventType, T) bool) (<-chan time.Time, error) {
+	options.ResourceVersion = fromCache
+	w, err := open(ctx, options)
 	if err != nil {
 		return nil, err
 	}
-	return firstEvent(w, match), nil
-}
-
-// firstEvent gives the time at which an event matched, or zero if the watch ended first.
-func firstEvent[T any](w watch.Interface, match func(watch.EventType, T) bool) <-chan time.Time {
 	seen := make(chan time.Time, 1)
 	go func() {
 		defer close(seen)
-		defer w.Stop()
-		for event := range w.ResultChan() {
-			if object, ok := event.Object.(T); ok && match(event.Type, object) {
-				seen <- time.Now()
+		for {
+			for event := range w.ResultChan() {
+				if object, ok := event.Object.(T); ok && match(event.Type, object) {
+					seen <- time.Now()
+					w.Stop()
+					return
+				}
+			}
+			if ctx.Err() != nil || lab.Until(ctx, "a new watch", func() (err error) { w, err = open(ctx, options); return err }) != nil {
 				return
 			}
 		}
 	}()
-	return seen
+	return seen, nil
 }
