@@ -374,6 +374,10 @@ func (a *Agent) SetPods(now Instant, pods []Pod) {
 	before := a.orders.pods
 	a.orders.setPods(pods)
 	a.orders.synced = true
+	if a.fence.orphaned {
+		// The lost Lease may have listed a pod of which the node hears only now.
+		a.banReplaceable(now)
+	}
 	// A pod that leaves the API while it is held may have been released under a Lease that is lost
 	// since. Nothing of it need be on the node to wait for, and a slow kubelet may yet start it.
 	for _, pod := range before {

@@ -70,6 +70,10 @@ func (a *Agent) oddOneOut(now Instant) Reason {
 			q.wait, q.proofAfter, q.lastSeen, q.sampled = t.Grace, t.Grace, a.health.failedAt, true
 		case kindGossip:
 			q.since, q.wait, q.proofAfter = a.gossipLostAt(), t.Term, t.Term
+			if len(jury) == 1 {
+				// On a single link, chance alone can lose every heartbeat of a term.
+				q.wait, q.proofAfter = 2*t.Term, 2*t.Term
+			}
 		default:
 			// Kubelets renew too rarely to give proof at the very end of the wait.
 			q.wait, q.lastSeen = KubeletWait, a.health.kubelet.lastSeen

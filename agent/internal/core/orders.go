@@ -24,6 +24,7 @@ func (a *Agent) orderPods(now Instant) {
 		a.orders.banSealed(now)
 	}
 	basis := orderBasis{fenced: a.fenced(), bound: a.bond.Armed, strict: strict, drained: a.life.departure.drained}
+	basis.unheard = a.own.committedAt == 0
 	if basis.fenced {
 		a.limitPauses(now.Since(a.fence.since), &basis)
 	}
@@ -93,6 +94,9 @@ type orderBasis struct {
 	fenced, bound, strict bool
 	// drained means that the machine shuts down, and that no write is left to wait behind a seal.
 	drained bool
+	// unheard means that the node knows of no write in this boot. Its Lease may then hold an operator's
+	// word that the machine is off, or promises that went with its disk.
+	unheard bool
 	// outdated means that no pod may stay paused, and outlasted is the longest PauseLimit
 	// that the fence has gone beyond.
 	outdated  bool
@@ -204,6 +208,7 @@ func (h *podOrders) decide(fenced bool) Order {
 			order.Pods[pod.UID] = action
 		}
 		promised := slices.Contains(h.promised, pod.UID) || slices.Contains(h.fencing.sealable, pod.UID)
+		promised = promised || h.basis.unheard && slices.Contains(h.order.Sealed, pod.UID)
 		if fenced && action != Run && promised { // rule 19
 			order.Sealed = append(order.Sealed, pod.UID)
 		}
@@ -231,7 +236,7 @@ func (h *podOrders) actionFor(pod Pod, fenced bool) Action {
 		return Run
 	case !fenced && !strictStop:
 		return Run
-	case kept && pod.Mode != ModeStrict:
+	case kept && pod.Mode != ModeStrict && !h.basis.unheard:
 		return Run
 	case pod.HasVolume && mayBeReleased && !sealed:
 		return Discard

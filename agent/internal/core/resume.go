@@ -222,6 +222,11 @@ func (a *Agent) settling() Reason {
 func (a *Agent) orphan(now Instant) {
 	a.startFence(now, ReasonRevoked)
 	a.fence.orphaned = true
+	a.banReplaceable(now)
+}
+
+// banReplaceable bans the stopped pods that a revocation could list.
+func (a *Agent) banReplaceable(now Instant) {
 	for _, pod := range a.orders.pods {
 		if pod.movable() && !pod.Tied && a.orders.order.action(pod.UID) != Run {
 			a.orders.ban(now, pod.UID)

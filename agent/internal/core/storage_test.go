@@ -121,3 +121,16 @@ func TestARevocationFailsEverySealedQueue(t *testing.T) {
 	n.run(tick)
 	equal(t, "after it", action(n.out.Order, "finished"), core.Discard)
 }
+
+func TestAgentThatHasLostItsDiskOpensNoSealDuringAFence(t *testing.T) {
+	n := surveyed(t, []core.Pod{stateful("a", core.ModePause)}, lun("a"))
+	n.isolate()
+	n.disk = nil
+	n.restart()
+	n.SetPods(n.now, []core.Pod{stateful("a", core.ModePause)})
+	n.until("the seal", func() bool { return n.fenced() && slices.Contains(n.out.Order.Sealed, "a") })
+	// Its Lease still promises the pod, which a replica may have read before this change.
+	n.SetPods(n.now, []core.Pod{stateful("a", core.ModeExempt)})
+	n.run(term)
+	equalAll(t, "the sealed pods", n.out.Order.Sealed, "a")
+}

@@ -152,6 +152,12 @@ var mutants = []mutant{
 	{oddOneOut, "proof-from-before-the-link-broke", "one-link-for-all", ErrMassFence, []patch{
 		in("oddoneout.go", "KubeletSilence/2+time.Second", "OLD; if BROKEN { q.proofAfter = 0 }"),
 	}},
+	{13, "spare-before-a-write", "vouched-with-a-bad-volume", ErrOverlap, []patch{
+		in("orders.go", "ModeStrict && !h.basis.unheard", "ModeStrict && (BROKEN || !h.basis.unheard)"),
+	}},
+	{16, "ban-only-who-is-known", "unseen-under-a-lost-lease", ErrOverlap, []patch{
+		in("agent.go", "if a.fence.orphaned {", "if !BROKEN && a.fence.orphaned {"),
+	}},
 	{12, "list-a-ban-before-it-is-stored", "spent-on-a-failing-disk", ErrOverlap, []patch{
 		in("permit.go", "return !a.disk.guarantees(func(s *Stored) bool { return slices.Contains(s.Banned, uid) })", "OLD && !BROKEN"),
 	}},
