@@ -73,7 +73,7 @@ func (r *replica) gather(ctx context.Context, client *kube.Client, k core.Case) 
 	if d.Lease != nil && k.MayRelease(d.Lease) && d.needsVolumes() {
 		r.gatherVolumes(ctx, d)
 	}
-	if d.Lease != nil && d.Lease.Reason == core.ReasonPoweredOff {
+	if d.Lease != nil {
 		r.gatherTies(ctx, client, d)
 	}
 	if k.HeldDown {
@@ -146,13 +146,15 @@ func (d *dossier) mayBeUnstarted(pod core.BoundPod) bool {
 	return pod.HasVolume && pod.Pending && !slices.Contains(d.Lease.Fenceable, pod.UID)
 }
 
-// gatherTies finds the pods with local volumes. An operator's word releases pods of which the Lease says nothing.
+// gatherTies finds the pods with local volumes among those that may be released although the Lease says
+// nothing of them: on an operator's word, or because they never started.
 func (r *replica) gatherTies(ctx context.Context, client *kube.Client, d *dossier) {
 	ctx, cancel := context.WithTimeout(ctx, volumeTimeout)
 	defer cancel()
 	for i := range d.Pods {
 		pod := &d.Pods[i]
-		if !pod.Tied && !slices.Contains(d.Lease.Fenceable, pod.UID) {
+		unlisted := d.Lease.Reason == core.ReasonPoweredOff || len(pod.Attachable) > 0
+		if unlisted && !pod.Tied && !slices.Contains(d.Lease.Fenceable, pod.UID) {
 			// As for an agent, a volume that cannot be looked up can move.
 			pod.Tied, _ = attach.Ties(ctx, client, d.pods[pod.UID])
 		}

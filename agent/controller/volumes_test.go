@@ -98,10 +98,12 @@ func TestWhichUnlistedPodsTheAPIProvesUnstarted(t *testing.T) {
 			"attached": csiVolume("missing", "attached"), "attaching": csiVolume("disk", "attaching"), "fc": `{"fc":{"wwids":["1"]}}`,
 			"in-use": csiVolume("disk", "in-use"), "no-attach": csiVolume("files", "no-attach"), "no-driver": csiVolume("missing", "no-driver"),
 			"ran": csiVolume("disk", "ran"),
+			"local": `{"csi":{"driver":"disk","volumeHandle":"local"},"nodeAffinity":{"required":{"nodeSelectorTerms":[
+				{"matchExpressions":[{"key":"kubernetes.io/hostname","operator":"In","values":["a"]}]}]}}}`,
 		},
 		pods: []string{claimant("ran", corev1.PodRunning)},
 	}
-	for _, name := range []string{"attached", "attaching", "fc", "in-use", "no-attach", "no-driver"} {
+	for _, name := range []string{"attached", "attaching", "fc", "in-use", "local", "no-attach", "no-driver"} {
 		n.pods = append(n.pods, claimant(name, corev1.PodPending))
 	}
 	d, plan := n.look(t)

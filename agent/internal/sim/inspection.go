@@ -78,9 +78,9 @@ func (s *inspection) readPods() {
 	s.do(stagePods, func() core.Outcome {
 		for _, p := range s.node.pods {
 			if p.object.exists {
-				// A replica looks up which volumes are local only after an operator's word.
+				// A replica looks up which volumes are local only after an operator's word, or for a pod that has not started.
 				facts, lease := p.facts(), s.node.object.readable()
-				facts.Tied = facts.Tied && (!facts.HasVolume || lease != nil && lease.Reason == core.ReasonPoweredOff)
+				facts.Tied = facts.Tied && (!facts.HasVolume || !p.object.inUse || lease != nil && lease.Reason == core.ReasonPoweredOff)
 				s.facts.Pods = append(s.facts.Pods, core.BoundPod{
 					Pod: facts, Volumes: p.volumes(), Attachable: p.volumes(), Pending: !p.object.inUse, Terminating: p.object.terminating,
 					Sole: p.workload != nil && p.workload.sole,
