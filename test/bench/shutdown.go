@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -79,10 +78,13 @@ func (f *relay) shutDownNewNode(name string) (err error) {
 	if _, err := n.Run(f.ctx, "sh", "-ec", "systemctl daemon-reload; systemctl start pods; systemctl start --no-block shutdown.target"); err != nil {
 		return err
 	}
+	agent, err := picketPID(n, "agent")
+	if err != nil {
+		return err
+	}
 	// The lab's containers are no scopes, to which systemd would now send this.
 	for _, p := range n.Processes() {
-		agent := len(p.Args) > 1 && strings.HasSuffix(p.Args[0], "picket") && p.Args[1] == "agent"
-		if agent || slices.Contains(p.Args, "-linger=2s") || slices.Contains(p.Args, "pause") {
+		if p.PID == agent || slices.Contains(p.Args, "-linger=2s") || slices.Contains(p.Args, "pause") {
 			err = errors.Join(err, n.Signal(p.PID, syscall.SIGTERM))
 		}
 	}
